@@ -1,0 +1,18 @@
+"""What a run knows about a profile that its report files do not say."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """Everything is unknown for a report that is analysed without a run."""
+
+    # Whether the workload was meant to use CUDA.
+    expects_gpu: bool | None = None
+    # Steps in the capture, and the time of one in the unprofiled processes.
+    steps: int | None = None
+    unprofiled_step_time_s: float | None = None
+    # Time under the profiler over time without it.
+    overhead_ratio: float | None = None
+    # For chips with no DRAM counters, from the platform's config.
+    peak_dram_bytes_per_s: float | None = None

@@ -1,0 +1,34 @@
+"""Folders that are built once and shared by every run."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+COMPLETE = ".complete"
+
+
+def cache_root() -> Path:
+    from platformdirs import user_cache_path
+
+    chosen = os.environ.get("RUNNER_CACHE_DIR")
+    return Path(chosen).expanduser().absolute() if chosen else user_cache_path("runner")
+
+
+def is_built(folder: Path) -> bool:
+    return (folder / COMPLETE).exists()
+
+
+def build_once(folder: Path, build: Callable[[], None]) -> None:
+    """Builds in place, since environments cannot be moved; a build that was cut short is redone."""
+    if is_built(folder):
+        return
+    from filelock import FileLock
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f"{folder.name}.lock")):
+        if not is_built(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            build()
+            (folder / COMPLETE).touch()

@@ -1,0 +1,33 @@
+"""Failures that the user can fix. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RunnerError(Exception):
+    """Something could not be run or read. `code` names the finding when a run records it."""
+
+    exit_code = 1
+
+    def __init__(self, cause: str, fix: str, code: str = "error") -> None:
+        super().__init__(cause, fix, code)
+        self.cause = cause
+        self.fix = fix
+        self.code = code
+
+    def __str__(self) -> str:
+        return f"{self.cause}\nFix: {self.fix}"
+
+
+class UsageError(RunnerError):
+    """The command line or the config is wrong."""
+
+    exit_code = 2
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The fix for a misspelt word: the nearest choice, then all of them."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.5)
+    guess = f"Did you mean {by_lower_case[nearest[0]]}? " if nearest else ""
+    return f"{guess}Choose from: {', '.join(sorted(by_lower_case.values()))}."

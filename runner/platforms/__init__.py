@@ -1,0 +1,1 @@
+"""The machine a job runs on, and the environments built for it."""

@@ -1,0 +1,110 @@
+"""What this machine is: its processor, driver and the GPUs that a run may use."""
+
+import os
+import platform
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.errors import UsageError
+
+Version = tuple[int, ...]
+
+
+def parse_version(text: str) -> Version:
+    found = re.search(r"\d+(\.\d+)*", text)
+    return tuple(map(int, found[0].split("."))) if found else ()
+
+
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
+@dataclass(frozen=True)
+class Gpu:
+    uuid: str
+    name: str
+    capability: Version
+
+
+@dataclass(frozen=True)
+class Machine:
+    architecture: str
+    gpus: tuple[Gpu, ...] = ()
+    driver: str | None = None
+    # The newest CUDA that the driver supports.
+    cuda: Version | None = None
+    # Why NVIDIA's driver, though installed, could not be used.
+    driver_fault: str | None = None
+
+    def provenance(self) -> dict[str, str]:
+        cpu = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+        facts = {
+            "host": platform.node(),
+            "architecture": self.architecture,
+            "kernel": platform.release(),
+            "cpu": cpu and cpu[1],
+            "cpu.cores": len(os.sched_getaffinity(0)),
+            "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+            "gpu": ", ".join(gpu.name for gpu in self.gpus),
+            "gpu.uuid": ", ".join(gpu.uuid for gpu in self.gpus),
+            "gpu.capability": ", ".join(dotted(gpu.capability) for gpu in self.gpus),
+            "driver": self.driver,
+            "driver.cuda": self.cuda and dotted(self.cuda),
+        }
+        return {name: str(value) for name, value in facts.items() if value}
+
+
+def detect(selection: str | None = None) -> Machine:
+    """`selection` is as in CUDA_VISIBLE_DEVICES, with indices in nvidia-smi's order."""
+    import pynvml
+
+    architecture = platform.machine()
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        absent = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+        return Machine(architecture, driver_fault=None if error.value in absent else str(error))
+    try:
+        cuda = pynvml.nvmlSystemGetCudaDriverVersion()
+        return Machine(
+            architecture,
+            _selected_gpus(pynvml, selection),
+            pynvml.nvmlSystemGetDriverVersion(),
+            (cuda // 1000, cuda % 1000 // 10),
+        )
+    except pynvml.NVMLError as error:
+        return Machine(architecture, driver_fault=str(error))
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def _selected_gpus(nvml: Any, selection: str | None) -> tuple[Gpu, ...]:
+    def describe(handle: Any) -> Gpu:
+        return Gpu(
+            nvml.nvmlDeviceGetUUID(handle),
+            nvml.nvmlDeviceGetName(handle),
+            tuple(nvml.nvmlDeviceGetCudaComputeCapability(handle)),
+        )
+
+    cards = [describe(nvml.nvmlDeviceGetHandleByIndex(i)) for i in range(nvml.nvmlDeviceGetCount())]
+
+    def named(word: str) -> Gpu:
+        if word.startswith("MIG-"):
+            instance = nvml.nvmlDeviceGetHandleByUUID(word)
+            card = describe(nvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(instance))
+            return Gpu(word, f"{card.name} (MIG)", card.capability)
+        for index, card in enumerate(cards):
+            if word == str(index) or card.uuid.startswith(word):
+                return card
+        listing = "; ".join(f"{i} = {card.name}, {card.uuid}" for i, card in enumerate(cards))
+        raise UsageError(
+            f"This machine has no GPU {word!r}.",
+            f"Set platform.gpus or CUDA_VISIBLE_DEVICES from these: {listing or 'none'}.",
+        )
+
+    if selection is None:
+        return tuple(cards)
+    words = [word.strip() for word in selection.split(",")]
+    return tuple(named(word) for word in words if word not in ("", "-1", "NoDevFiles"))

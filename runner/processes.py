@@ -1,0 +1,210 @@
+"""The one place that starts and stops processes."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from runner.drivers import launch
+from runner.errors import RunnerError
+
+TICK_S = 1.0
+# How long a profiler may go on after the workload has ended, if it uses no CPU meanwhile.
+HUNG_AFTER_S = 60.0
+
+Stop = Literal["timeout", "interrupted"]
+
+
+def capture(
+    command: Sequence[str | Path],
+    timeout: float | None = None,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+) -> subprocess.CompletedProcess[str]:
+    """Runs a tool whose output is small. Its exit code is the caller's to judge."""
+    try:
+        return subprocess.run(
+            [str(word) for word in command],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=timeout,
+            env=env,
+            cwd=cwd,
+        )
+    except OSError as error:
+        raise RunnerError(
+            f"Could not start {command[0]}: {error.strerror}.",
+            "Check that it is installed, executable and built for this machine.",
+            "tool_not_started",
+        ) from None
+    except subprocess.TimeoutExpired:
+        raise RunnerError(
+            f"{command[0]} did not finish within {timeout:g} s.",
+            "Run it by hand to see what it waits for.",
+            "tool_hung",
+        ) from None
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How the workload itself ended, as its parent `drivers/launch.py` saw it."""
+
+    code: int
+    # On the clock of `time.monotonic`, which all processes share.
+    started: float
+    wall_time_s: float
+    peak_rss_bytes: int
+    # It was told to stop, by the runner or by a profiler whose duration ended.
+    stopped: bool
+    processes_left: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`workload` is None when a wrapper never started it, or killed its parent."""
+
+    workload: Exit | None
+    wrapper_code: int
+    stop: Stop | None
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A private folder outside the record, for what may hold secrets during a pass."""
+
+    path: Path
+
+    @property
+    def request(self) -> Path:
+        return self.path / launch.REQUEST
+
+    @property
+    def output(self) -> Path:
+        return self.path / launch.OUTPUT
+
+    @property
+    def wrapper_output(self) -> Path:
+        return self.path / "wrapper_output"
+
+    @property
+    def launcher(self) -> list[str]:
+        """The command that starts the workload. A profiler wraps this and never sees more."""
+        return [sys.executable, "-I", "-S", launch.__file__, str(self.path)]
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Scratch]:
+    # /tmp is often held in memory, and a workload may print gigabytes.
+    on_disk = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
+    with tempfile.TemporaryDirectory(
+        prefix="runner-", dir="/var/tmp" if on_disk else None, ignore_cleanup_errors=True
+    ) as path:
+        scratch = Scratch(Path(path))
+        scratch.output.touch()
+        yield scratch
+
+
+def supervise(
+    command: list[str],
+    cwd: str,
+    env: Mapping[str, str],
+    *,
+    scratch: Scratch,
+    wrapped: list[str],
+    wrapper_env: Mapping[str, str],
+    timeout: float | None,
+    on_tick: Callable[[float, Stop | None], None],
+) -> Outcome:
+    """Runs `command` through `wrapped`, which ends in `scratch.launcher`, and leaves no process.
+
+    The wrapper is never signalled first: the workload is stopped, so a profiler ends as usual and
+    writes its report. A second interruption kills everything.
+    """
+    import psutil
+
+    scratch.request.write_text(json.dumps({"command": command, "cwd": cwd, "env": dict(env)}))
+    os.mkfifo(scratch.path / launch.LIFELINE)
+    exit_file = scratch.path / launch.EXIT
+    launch.adopt_orphans()  # such as nsys's daemon
+    strangers = set(psutil.Process().children(recursive=True))
+
+    def ours() -> set[psutil.Process]:
+        return set(psutil.Process().children(recursive=True)) - strangers
+
+    def cpu_seconds() -> float:
+        total = 0.0
+        for process in ours():
+            with suppress(psutil.Error):
+                total += sum(process.cpu_times()[:2])
+        return total
+
+    stop: Stop | None = None
+    with (
+        open(scratch.path / launch.LIFELINE, "r+b", buffering=0) as lifeline,
+        scratch.wrapper_output.open("wb") as wrapper_output,
+    ):
+        wrapper = subprocess.Popen(
+            wrapped,
+            stdin=subprocess.DEVNULL,
+            stdout=wrapper_output,
+            stderr=subprocess.STDOUT,
+            env=wrapper_env,
+            cwd=cwd,
+            start_new_session=True,
+        )
+        started = time.monotonic()
+        last_active, cpu_then = started, 0.0
+        finished = _when_finished(wrapper)
+        try:
+            while not finished.is_set():
+                try:
+                    if finished.wait(TICK_S):
+                        break
+                    now = time.monotonic()
+                    ended = exit_file.exists()
+                    if not (stop or ended) and timeout and now - started >= timeout:
+                        stop = "timeout"
+                        lifeline.close()
+                    if not (stop or ended):
+                        last_active = now
+                    elif abs((cpu_now := cpu_seconds()) - cpu_then) > 2:
+                        last_active, cpu_then = now, cpu_now
+                    elif now - last_active > HUNG_AFTER_S:
+                        break
+                    on_tick(now - started, stop)
+                except KeyboardInterrupt:
+                    if stop == "interrupted":
+                        break
+                    stop = "interrupted"
+                    lifeline.close()
+        finally:
+            survivors = ours()
+            for process in survivors:
+                with suppress(psutil.Error):
+                    process.kill()
+            wrapper.wait()
+            psutil.wait_procs(survivors, timeout=5)
+    workload = Exit(**json.loads(exit_file.read_bytes())) if exit_file.exists() else None
+    return Outcome(workload, wrapper.returncode, stop)
+
+
+def _when_finished(process: subprocess.Popen[bytes]) -> threading.Event:
+    """`Popen.wait` with a timeout polls twenty times a second; this sleeps."""
+    finished = threading.Event()
+
+    def wait() -> None:
+        process.wait()
+        finished.set()
+
+    threading.Thread(target=wait, daemon=True).start()
+    return finished

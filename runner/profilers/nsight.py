@@ -1,0 +1,167 @@
+"""Finds nsys or ncu on this machine, or says which release to install."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from glob import glob
+from pathlib import Path
+from typing import Literal
+
+import yaml
+
+from runner.cache import cache_root
+from runner.errors import RunnerError, UsageError, suggest
+from runner.installs import Install
+from runner.platforms.machine import Machine, Version, dotted, parse_version
+from runner.processes import capture
+from runner.shipped import CONF
+
+Program = Literal["nsys", "ncu"]
+
+USUAL_PLACES = {
+    "nsys": (
+        "/opt/nvidia/nsight-systems*/*/bin/nsys",
+        "/usr/local/cuda*/bin/nsys",
+        "/usr/local/cuda*/nsight-systems*/bin/nsys",
+        "/opt/nvidia/hpc_sdk/*/*/compilers/bin/nsys",
+        "/opt/nvidia/nsight-compute/*/host/target-linux-*/nsys",
+    ),
+    "ncu": (
+        "/opt/nvidia/nsight-compute/*/ncu",
+        "/usr/local/cuda*/bin/ncu",
+        "/usr/local/NVIDIA-Nsight-Compute*/ncu",
+        "/opt/nvidia/hpc_sdk/*/*/compilers/bin/ncu",
+    ),
+}
+IN_A_RELEASE = {"nsys": "nsight-compute*/host/target-linux-*/nsys", "ncu": "nsight-compute*/ncu"}
+# The first release that knows each compute capability, and the first without those before Turing.
+FIRST_FOR_CAPABILITY = (((10, 0), (2025, 1)), ((8, 9), (2022, 3)))
+FIRST_NEEDING_TURING = (2025, 3)
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A program that is there, or will be once `install` is done."""
+
+    version: Version
+    path: Path
+    install: Install | None = None
+
+
+@dataclass(frozen=True)
+class Release:
+    version: Version
+    cuda: Version
+    megabytes: int
+
+    def tool(self, program: Program) -> Tool:
+        folder = cache_root() / "nsight" / dotted(self.version)
+        description = (
+            f"NVIDIA Nsight {dotted(self.version)} from conda-forge's nsight-compute package "
+            f"(about {self.megabytes} MB to download, 1.5 GB on disk; under NVIDIA's End User "
+            "License Agreement, https://docs.nvidia.com/cuda/eula/)"
+        )
+        install = Install(description, folder, lambda: _install(self.version, folder))
+        return Tool(self.version, folder / program, install)
+
+
+def releases() -> list[Release]:
+    """Newest first."""
+    return [
+        Release(parse_version(one["version"]), parse_version(one["cuda"]), one["megabytes"])
+        for one in yaml.safe_load((CONF / "nsight.yaml").read_bytes())
+    ]
+
+
+def on_this_machine(program: Program) -> list[Tool]:
+    """Working copies outside the cache: the one on PATH, then the others, newest first."""
+    places = list(USUAL_PLACES[program])
+    places += [
+        f"{os.environ[v]}/bin/{program}" for v in ("CUDA_HOME", "CUDA_PATH") if v in os.environ
+    ]
+    on_path = [Path(found).resolve() for found in [shutil.which(program)] if found]
+    elsewhere = {Path(found).resolve() for place in places for found in glob(place)} - {*on_path}
+    others = sorted(filter(None, map(_probe, elsewhere)), key=lambda t: (t.version, t.path))
+    return [*filter(None, map(_probe, on_path)), *reversed(others)]
+
+
+def choose(
+    program: Program, machine: Machine, path: str | None = None, version: str | None = None
+) -> Tool:
+    """The copy that `path` or `version` names, else one that suits the driver and the chip."""
+    wanted = parse_version(version or "")
+
+    def is_wanted(candidate: Version) -> bool:
+        if version:
+            return bool(wanted) and candidate[: len(wanted)] == wanted
+        return all(_knows(candidate, gpu.capability) for gpu in machine.gpus)
+
+    if path:
+        tool = _probe(Path(shutil.which(path) or path).expanduser().absolute())
+        if tool is None or (version and not is_wanted(tool.version)):
+            raise UsageError(
+                f"profiler.path={path} is not a working {program} {version or ''}".strip() + ".",
+                f"Name the {program} program itself, or leave profiler.path out to have one "
+                "found or installed.",
+            )
+        return tool
+    found = on_this_machine(program)
+    for tool in found:
+        if is_wanted(tool.version):
+            return tool
+    matching = [release for release in releases() if is_wanted(release.version)]
+    if not matching:
+        known = [dotted(one.version) for one in releases()] + [dotted(t.version) for t in found]
+        raise UsageError(
+            f"No Nsight release matches profiler.version={version}."
+            if version
+            else "No Nsight release supports all the selected GPUs (platform.gpus).",
+            suggest(version or "", known),
+        )
+    for_driver = [one for one in matching if machine.cuda is None or one.cuda <= machine.cuda]
+    return (for_driver[0] if for_driver else matching[-1]).tool(program)
+
+
+def _knows(release: Version, capability: Version) -> bool:
+    if capability < (7, 5):
+        return release < FIRST_NEEDING_TURING
+    return all(release >= first for chip, first in FIRST_FOR_CAPABILITY if capability >= chip)
+
+
+def _probe(path: Path) -> Tool | None:
+    try:
+        answer = capture([path, "--version"], timeout=30)
+    except RunnerError:
+        return None
+    _, is_nsight, about = answer.stdout.lower().partition("nsight")
+    version = parse_version(about.partition("version")[2])[:3]
+    return Tool(version, path) if is_nsight and version else None
+
+
+def _install(version: Version, folder: Path) -> None:
+    import asyncio
+
+    from rattler import VirtualPackage, install, solve
+
+    async def download() -> None:
+        records = await solve(
+            ["conda-forge"],
+            [f"nsight-compute {dotted(version)}.*"],
+            # Nsight needs no driver to be installed, and `choose` has already considered it.
+            virtual_packages=[p for p in VirtualPackage.detect() if "cuda" not in str(p).lower()],
+        )
+        await install(records, folder, cache_dir=folder / "downloads", show_progress=False)
+
+    try:
+        asyncio.run(download())
+    except Exception as error:  # rattler's errors share no base class
+        raise RunnerError(
+            f"Could not install Nsight {dotted(version)}: {error}",
+            "Check the network and the free disk space, or install Nsight yourself and set "
+            "profiler.path.",
+            "install_failed",
+        ) from None
+    shutil.rmtree(folder / "downloads")
+    for program, pattern in IN_A_RELEASE.items():
+        for real in folder.glob(pattern):
+            (folder / program).symlink_to(real.relative_to(folder))

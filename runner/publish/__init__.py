@@ -1,0 +1,1 @@
+"""Views of a record: the terminal, the HTML page and MLflow."""

@@ -1,0 +1,141 @@
+"""The run folder: every file name in it, and how its files are written."""
+
+import csv
+import io
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.record.result import Result, Row, Tables
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """A reader, or a power cut, sees the old file or the new one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
+    write_atomically(path, json.dumps(value, indent=indent, allow_nan=False) + "\n")
+
+
+def as_csv(rows: list[Row]) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(inert, columns))
+    writer.writerows([inert(row.get(column)) for column in columns] for row in rows)
+    return text.getvalue()
+
+
+@dataclass(frozen=True)
+class TableFolder:
+    """Holds tables twice: exactly in `tables.json`, and for people in `tables/NAME.csv`."""
+
+    path: Path
+
+    def write_tables(self, tables: Tables) -> None:
+        for name, rows in tables.items():
+            if rows:
+                write_atomically(self.path / "tables" / f"{name}.csv", as_csv(rows))
+        if tables:
+            write_json(self.path / "tables.json", tables, indent=None)
+
+    def read_tables(self) -> Tables:
+        stored = self.path / "tables.json"
+        return json.loads(stored.read_bytes()) if stored.exists() else {}
+
+    def table_files(self) -> list[Path]:
+        return sorted([*self.path.glob("tables.json"), *self.path.glob("tables/*.csv")])
+
+
+class PassFolder(TableFolder):
+    """One process's files.
+
+    Its `samples` table has a row for each step or request: `step`, `warmup`, and a column for each
+    metric. Its `curves` table, such as a loss curve, has `step` and a column for each metric.
+    """
+
+    @property
+    def log(self) -> Path:
+        return self.path / "output.log"
+
+    @property
+    def profiler_log(self) -> Path:
+        return self.path / "profiler.log"
+
+    @property
+    def events(self) -> Path:
+        """What the driver saw, a JSON object a line."""
+        return self.path / "events.jsonl"
+
+    @property
+    def work(self) -> Path:
+        """The workload's working folder, with its checkpoints. Never published."""
+        return self.path / "work"
+
+    def published_files(self) -> list[Path]:
+        return [self.log, self.profiler_log, self.events, *self.table_files()]
+
+
+class RunFolder(TableFolder):
+    @property
+    def result(self) -> Path:
+        return self.path / "result.json"
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def plan(self) -> Path:
+        return self.path / "plan.json"
+
+    @property
+    def page(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def roofline(self) -> Path:
+        return self.path / "roofline.svg"
+
+    @property
+    def reports(self) -> Path:
+        return self.path / "reports"
+
+    @property
+    def inputs(self) -> Path:
+        """Data generated for the workload. Never published."""
+        return self.path / "inputs"
+
+    def of_pass(self, name: str) -> PassFolder:
+        return PassFolder(self.path / "passes" / name)
+
+    def write_result(self, result: Result) -> None:
+        write_json(self.result, result.to_json())
+
+    def read_result(self) -> Result:
+        return Result.from_json(json.loads(self.result.read_bytes()))
+
+    def published_files(self) -> list[Path]:
+        """The files that may be copied elsewhere, with the result last."""
+        result = self.read_result()
+        files = [self.config, self.plan, self.page, self.roofline, *self.table_files()]
+        files += [self.path / report.path for report in result.reports]
+        for one in result.passes:
+            files += self.of_pass(one.name).published_files()
+        return [file for file in (*files, self.result) if file.is_file()]

@@ -1,0 +1,99 @@
+"""What `result.json` holds."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+FORMAT = 1
+
+Status = Literal["running", "ok", "failed", "interrupted"]
+Severity = Literal["error", "warning", "info"]
+# A cell that was not measured is None or left out of its row, never 0.
+Row = dict[str, Any]
+Tables = dict[str, list[Row]]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One sentence with its evidence, and the next step. An error fails what it is about."""
+
+    code: str
+    severity: Severity
+    message: str
+    fix: str
+
+
+def has_error(findings: list[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
+
+
+@dataclass
+class Analysis:
+    """What was learnt from a pass's samples or from profiler reports."""
+
+    metrics: dict[str, float] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    tables: Tables = field(default_factory=dict)
+    # Facts about where the numbers come from, such as the GPU's name or a package's version.
+    provenance: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The 95% Student-t interval of a mean across `processes` fresh processes."""
+
+    low: float
+    high: float
+    processes: int
+
+
+@dataclass
+class Pass:
+    """One process of a run."""
+
+    name: str
+    profiled: bool
+    status: Status = "running"
+    exit_code: int | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Report:
+    """A profiler's file, relative to the run folder, and the program that opens it."""
+
+    path: str
+    viewer: str
+
+
+@dataclass
+class Result:
+    """A run, or the analysis of existing reports, which has no passes."""
+
+    format: int = FORMAT
+    id: str = ""
+    name: str = ""
+    status: Status = "running"
+    started: str | None = None
+    ended: str | None = None
+    # The command line that runs this again.
+    command: str | None = None
+    primary_metric: str | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    intervals: dict[str, Interval] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    passes: list[Pass] = field(default_factory=list)
+    reports: list[Report] = field(default_factory=list)
+    provenance: dict[str, str] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Result":
+        nested = {
+            "intervals": {name: Interval(**one) for name, one in stored["intervals"].items()},
+            "findings": [Finding(**one) for one in stored["findings"]],
+            "passes": [Pass(**one) for one in stored["passes"]],
+            "reports": [Report(**one) for one in stored["reports"]],
+        }
+        return cls(**(stored | nested))
