@@ -90,7 +90,7 @@ class Result:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Result":
-        nested = {
+        nested: dict[str, Any] = {
             "intervals": {name: Interval(**one) for name, one in stored["intervals"].items()},
             "findings": [Finding(**one) for one in stored["findings"]],
             "passes": [Pass(**one) for one in stored["passes"]],
