@@ -1,0 +1,162 @@
+"""What a kernel's demangled name says: a short name, a kind, and whether it uses tensor cores.
+
+Patterns are kept as text, and compiled by `re` when first used, to keep the import cheap.
+"""
+
+import re
+from typing import Literal
+
+Verdict = Literal["yes", "no", "unknown"]
+
+LONGEST_SHORT_NAME = 100
+# Functions that only run a template argument, which therefore names the work.
+WRAPPERS = (
+    r"[Kk]ernel2?|device_kernel|\w*elementwise\w*kernel\w*|reduce_kernel"
+    r"|multi_tensor_apply_kernel|cuda_parallel_launch\w*|EigenMetaKernel"
+)
+# What such an argument looks like, the most telling first.
+WORK_IN_ARGUMENTS = (
+    r"\bcutlass\w*_\d+x\d+\w*",
+    r"(?<=LAMMPS_NS::)\w+|(?<=internal::scalar_)\w+(?=_op\b)",
+    r"(?<=::kernel::)\w+|(?<=flash::)FlashAttn\w+|\b[wd]grad\w*|\bfprop\w*",
+    r"\b(?!gpu_|[AB]?Unary|Binary)\w+(?:Functor\w*|_functor|Ops|_kernel(?:_impl|_cuda)?|_cuda_out)\b",
+    r"(?:(?<=ParallelFor<)|(?<=ParallelReduce<))[\w:]*\w",
+)
+
+DEEPMD = (
+    r"deepmd::|tabulate_fusion_se_|compute_env_mat_[ar]\b|format_nlist_fill|fill_nei_iter"
+    r"|encoding_decoding_nbor_info|\bget_i_idx\b|(force|virial)_(deriv|grad)_wrt_"
+    r"|atom_virial_reduction|\b(build|fill|map)_nlist\b|map_nei_info|neighbor_stat_g"
+    r"|\b_fill_\w*cell\w*map|\b_build_loc_clist|\b_copy_coord\b|\b_phys2inter|\b_inter2phys"
+)
+# Searched in the lower-case words of a short name, joined by spaces. The first match decides.
+KINDS = {
+    "communication": r"nccl|nvshmem|\ball ?(reduce|gather)|reduce scatter|cross device reduce",
+    "attention": r"attention|attn|\bflash|mha\b|sdpa|paged kv|ragged kv|merge states?\b",
+    "convolution": r"\bconv\b|convol|fprop|[dw]grad|winograd|implicit gemm|\b[sh]?cudnn .*\bn[nt] v"
+    r"|im col|col im",
+    "GEMM": r"gem[mv]|mat ?mul|mul mat|matrix (mul|vector)|nvjet|marlin|\b(b|add)?mm\b|\blinear\b"
+    r"|split ?k ?reduce|\bmyl .*\bfc\b",
+    "reduction": r"reduc|softmax|norm\b|\bbn\b|pool|\b(cum)?sum\b|\bmean?\b|argm(ax|in)|\biam(ax|in)"
+    r"|\btop [kp]\b|topk|sort|scan\b|\bloss\b|\bdot\b|\bnrm\b|\blse\b|triton (red|per)\b",
+    "element-wise": r"element ?wise|pointwise|triton (poi|for)\b|multi tensor apply|eigen meta"
+    r"|[gsr][ie]lu\b|dropout|\b(add|mul|multiply|scale?|axpy|cast|fill|copy|cat|myl|rope)\b"
+    r"|rotary|transpose|reshape|gather|scatter|\b(take|index)\b|embedding|upsample|nchw|nhwc",
+}
+OTHER = "other"
+
+# Each rule is searched in the name without its parameters. The first match decides.
+TENSOR_CORE_RULES: tuple[tuple[Verdict, str], ...] = (
+    # Helpers that carry the traits of the tensor-core kernel they follow or prepare.
+    (
+        "no",
+        r"^[^<]*(splitKreduce_kernel|xmma\w*::\S*split_k_kernel|execute_split_k_kernel"
+        r"|flash_fwd_splitkv_combine|flash_bwd_(dot_do_o|convert_d|clear_d)|MergeStates?Kernel"
+        r"|init_device_workspace)|flash::FlashAttn(FwdCombine|BwdPreprocess|BwdPostprocess)"
+        r"|reduction::kernel::ReduceSplitK",
+    ),
+    # NVIDIA's libraries and CUTLASS name the instruction, or the class of instructions.
+    ("no", r"cutlass\w*_simt_|xmma_\w*_(ffma|dfma|hfma2?|idp4a?)(_|\b)|warp::MmaSimt"),
+    (
+        "yes",
+        r"_[hsidcz](884|1684|1688|16816|16832|16864|8816|8832|161616)"
+        r"(gemm|cudnn|fprop|dgrad|wgrad|_)|cutlass\w*_(bs|sp)?tensorop_|xmma\w*_tensor\d+x\d+x\d+"
+        r"|Mma\w*TensorOp|OpClass(Wmma|Sparse|BlockScaled)?TensorOp|xmma\w*::\w+_[hid]g?mma_"
+        r"|\bSM\d+_(\d+x\d+x\d+_|MMA_)|GMMA::|Mainloop\w*[GU]mma|\bnvjet_"
+        r"|sm(9|1\d)\d_xmma_\w*_(bf16|f16|e[45]m[23]|i8|f32f32_tf32)\w*_(warpgroupsize|cgasize)",
+    ),
+    # Attention and quantised GEMM libraries that are written for tensor cores alone.
+    (
+        "yes",
+        r"Flash_(fwd|bwd)_kernel_traits|flash::FlashAttn(Fwd|Bwd)|FMHA_kernel_traits|^fmha_v2_"
+        r"|^fmhaSm\d+|fmha_cutlass[FB]_(b?f16\w*_sm[78]|f32\w*_sm8)|marlin\w*::Marlin\b"
+        r"|cudnn_generated_\w*sdpa\w*_(fprop|bprop)|PrefillWith\w*KVCacheKernel",
+    ),
+    # A hand-written matrix product that names its MMA instruction.
+    (
+        "yes",
+        r"(?i)^(?![^<]*(init|conver|ref|check|verif|pack|reduc|no_?w?mma|without))"
+        r"(?=[^<]*(gemm|matmul))[^<]*(wmma|wgmma|mma_m\d+n\d+k\d+)",
+    ),
+    # GEMM, convolution and attention kernels that libraries write for ordinary cores.
+    (
+        "no",
+        r"\b(trt_)?(maxwell|pascal|volta|turing|ampere|hopper)_(fp16_)?(sgemm|scudnn|g?cgemm)_"
+        r"|\b(maxwell|pascal|volta)_[dhz]gemm_|\bgemmSN_|\bgemmk1_kernel|\bgemv2[NT]_kernel"
+        r"|\bgemvx::|\bgemvNSP_kernel|\bmagma_sgemmEx|\bsgemm_largek_lds64|_convolve_sgemm"
+        r"|\b[dw]grad\w*_engine\b|DecodeWith(Paged)?KVCacheKernel|vllm::paged_attention_v[12]",
+    ),
+    ("unknown", r"(?i)gemm|matmul|mma|cutlass|attention|attn|mha|int[48]mm|int8pack|marlin|moe"),
+    # Whole libraries and code generators, once their matrix products are set aside.
+    (
+        "no",
+        r"\bat::native::|\bat::cuda::|\bcub::|\bthrust::|\bEigen::internal::EigenMeta|LAMMPS_NS::"
+        r"|^tensorflow::|^nccl|\bsoftmax_warp_(for|back)ward|\b(regular|vector)_fft"
+        r"|\bcudnn::\S*(bn_|pooling|reduc|[sS]oftmax|nchw|nhwc|op_generic|[tT]ensor|activation)"
+        r"|computeOffsetsKernel|cuInt8::n[ch]|^vllm::\w*(norm|act_and_mul|rotary|cache)"
+        r"|\brng_config<|^triton_(poi|red|per|for)_|^__myl_(?!\w*(Fc|Gem|Mat|Cor|Conv|Etc))"
+        r"|^nvkernel_|^\w+_\d+_gpu(__red)?$",
+    ),
+)
+CUBLAS_VECTOR_PARAMETERS = r"\(cublas(Axpy|Copy|Iam[ai][xn]|Dot|Scal|Nrm2|Asum|Swap|Ger|Gemv)"
+# A name made only of these words describes work that has no matrix product in it.
+PLAIN_WORDS = (
+    r"fused|kernel|vec|vector|vectorized|add|multiply|divide|subtract|silu|gelu|relu|rms|layer"
+    r"|norm|rope|split|reshape|transpose|take|gather|scatter|index|copy|cast|full|fill|argsort"
+    r"|dequantize|softmax|with|chunked|sum|probs|tir|kv|cache|append|elementwise"
+)
+
+
+def short_name(full: str) -> str:
+    """The function without its namespaces and arguments; for a wrapper, with what it runs."""
+    qualified, _, arguments = _without_parameters(full).partition("<")
+    function = qualified.rpartition("::")[2]
+    if re.fullmatch(WRAPPERS, function):
+        work = next(filter(None, (re.search(one, arguments) for one in WORK_IN_ARGUMENTS)), None)
+        if work and work[0].startswith("cutlass"):
+            function = work[0]
+        elif function.lower() in ("kernel", "kernel2", "device_kernel"):
+            function = f"{qualified}<{work[0]}>" if work else qualified
+        elif work:
+            function = f"{function}<{work[0]}>"
+    function = re.sub(r"_0x[0-9a-f]{16,}", "", function) or full
+    if len(function) > LONGEST_SHORT_NAME:
+        return function[: LONGEST_SHORT_NAME - 1] + "…"
+    return function
+
+
+def kind(full: str) -> str:
+    if re.search(DEEPMD, _without_parameters(full), re.IGNORECASE):
+        return "DeePMD"
+    words = " ".join(_words(short_name(full)))
+    return next((name for name, pattern in KINDS.items() if re.search(pattern, words)), OTHER)
+
+
+def uses_tensor_cores(full: str) -> Verdict:
+    """Unknown unless the name follows a scheme that tells: TVM's and Triton's products do not."""
+    name = _without_parameters(full)
+    for verdict, pattern in TENSOR_CORE_RULES:
+        if re.search(pattern, name):
+            return verdict
+    words = _words(short_name(full))
+    plain = all(re.fullmatch(PLAIN_WORDS, word) for word in words)
+    telling = set(words) - {"fused", "kernel", "vec", "vector", "vectorized"}
+    if (plain and telling) or re.search(CUBLAS_VECTOR_PARAMETERS, full) or kind(full) == "DeePMD":
+        return "no"
+    return "unknown"
+
+
+def _without_parameters(full: str) -> str:
+    """The qualified function and its template arguments."""
+    name = re.sub(r"(<unnamed>|\(anonymous namespace\))::", "", full.strip())
+    name = re.sub(r"^(void|std::enable_if<.*?>::type) ", "", name)
+    depth = 0
+    for bracket in re.finditer(r"[<>(]", name):
+        if bracket[0] == "(" and depth == 0:
+            return name[: bracket.start()]
+        depth += {"<": 1, ">": -1, "(": 0}[bracket[0]]
+    return name
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
