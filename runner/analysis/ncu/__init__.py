@@ -1,0 +1,79 @@
+"""Nsight Compute's reports and CSV exports in; FLOPs, bytes and a roofline out."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from runner.analysis.context import RunContext
+from runner.analysis.ncu import container, figures
+from runner.analysis.ncu.capture import Capture
+from runner.analysis.ncu.findings import findings
+from runner.analysis.ncu.kernels import Profile, by_kernel
+from runner.analysis.ncu.report_file import read_report
+from runner.errors import RunnerError
+from runner.record.result import Analysis, Finding
+
+__all__ = ["analyze_file", "read_profile", "summarise"]
+
+
+def analyze_file(path: Path, context: RunContext) -> Analysis:
+    """Totals are over the launches in the file, whatever share of the program's those are."""
+    profile = read_profile(path, context)
+    analysis = summarise(profile, context)
+    if filters := profile.capture.filters:
+        analysis.findings.insert(
+            0,
+            Finding(
+                "filtered_capture",
+                "info",
+                f"ncu ran with `{' '.join(filters)}`, so these totals are of the launches in "
+                "the file, not of the whole program.",
+                "`profiler=ncu` counts one whole step of a workload.",
+            ),
+        )
+    return analysis
+
+
+def read_profile(path: Path, context: RunContext, asked_for: Collection[str] = ()) -> Profile:
+    try:
+        capture = _read(path, asked_for)
+    except OSError as error:
+        raise RunnerError(
+            f"Could not read {path}: {error.strerror}.",
+            "Check the path and its permissions; a report made with sudo belongs to root.",
+            "unreadable_report",
+        ) from None
+    if not capture.launches:
+        raise RunnerError(
+            f"{path} holds no kernel launch.",
+            "Profile again, and look for ==ERROR== or ==WARNING== lines in ncu's output.",
+            "no_kernels_profiled",
+        )
+    return by_kernel(capture, context.peak_dram_bytes_per_s)
+
+
+def summarise(profile: Profile, context: RunContext) -> Analysis:
+    metrics = figures.metrics(profile)
+    if context.steps and "flops/total" in metrics and not profile.failed:
+        metrics["flops/per_step"] = metrics["flops/total"] / context.steps
+        if step_time := context.unprofiled_step_time_s:
+            metrics["flops/achieved_per_s"] = metrics["flops/per_step"] / step_time
+    gpus = ", ".join(sorted(profile.capture.gpus))
+    return Analysis(
+        metrics, findings(profile), figures.tables(profile), {"gpu": gpus} if gpus else {}
+    )
+
+
+def _read(path: Path, asked_for: Collection[str]) -> Capture:
+    with path.open("rb") as file:
+        start = file.read(4)
+    if not start:
+        raise RunnerError(
+            f"{path} is empty.",
+            "Copy it again, or profile again if ncu was killed or the disk was full.",
+            "truncated_report",
+        )
+    if start in (container.MAGIC, container.ZSTD_MAGIC):
+        return read_report(path, asked_for)
+    from runner.analysis.ncu.csv_export import read_export
+
+    return read_export(path)

@@ -1,0 +1,49 @@
+"""What a report or an export holds, whatever its format."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Advice:
+    """The message of one of NVIDIA's rules that asks for a change."""
+
+    rule: str
+    title: str
+    text: str
+    # NVIDIA's estimate of the share of the kernel's time that the change would save.
+    saving: float | None
+
+
+@dataclass
+class Launch:
+    """One launch, or the mean of `count` launches in a summary."""
+
+    kernel: str
+    # By ncu's metric name, in base units: ns for the duration, else bytes, cycles and seconds.
+    values: dict[str, float] = field(default_factory=dict)
+    count: int = 1
+    capability: tuple[int, ...] | None = None
+    # Warp instructions by SASS opcode.
+    opcodes: dict[str, int] | None = None
+    # Costs more to read than all the values, and is wanted for only a few launches.
+    advice: Callable[[], list[Advice]] = list
+
+
+@dataclass
+class Capture:
+    launches: list[Launch] = field(default_factory=list)
+    gpus: set[str] = field(default_factory=set)
+    # Counters that the user named, beyond those that are analysed, and their base units.
+    asked_for: dict[str, str] = field(default_factory=dict)
+    # Options of ncu's that left launches out.
+    filters: list[str] = field(default_factory=list)
+    # False where a result is a whole range or CUDA graph.
+    per_kernel: bool = True
+
+
+def without_links(text: str) -> str:
+    """Rule messages mark links as @section:ID:text@ and @url:text:address@."""
+    text = re.sub(r"@url:([^@:]*):([^@]*)@", r"\1 (\2)", text)
+    return re.sub(r"@(?:section|metric|sass|source:[^@:]*):[^@:]*:([^@]*)@", r"\1", text)

@@ -1,0 +1,107 @@
+"""Walks the blocks of a report, since NVIDIA's reader takes a cut-off file for a shorter run.
+
+The layout is under "Report File Format" in Nsight Compute's Customization Guide.
+"""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from runner.errors import RunnerError
+
+MAGIC = b"NVR\0"
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+LARGEST_HEADER = 1 << 28
+# Field numbers in the BlockHeader and ReportSessionDetails messages.
+KERNEL_RESULTS, SESSION, PAYLOAD_SIZE, COMMAND_LINE = 2, 3, 5, 11
+RANGE_AND_GRAPH_RESULTS = (7, 8, 9)
+VARINT, FIXED_64, SIZED, FIXED_32 = 0, 1, 2, 5
+
+
+@dataclass
+class Contents:
+    compressed: bool
+    kernels: int = 0
+    ranges_and_graphs: int = 0
+    command_line: str = ""
+
+
+def damaged(path: Path) -> RunnerError:
+    return RunnerError(
+        f"{path} is truncated or damaged, so its totals would be wrong.",
+        "Copy it again, or profile again if ncu was killed or the disk was full.",
+        "truncated_report",
+    )
+
+
+def survey(path: Path) -> Contents:
+    with path.open("rb") as file:
+        compressed = file.read(4) == ZSTD_MAGIC
+        file.seek(0)
+        if not compressed:
+            return _walk(file, path, Contents(compressed))
+        import zstandard
+
+        try:
+            stream = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+            return _walk(stream, path, Contents(compressed))
+        except zstandard.ZstdError:
+            raise damaged(path) from None
+
+
+def _walk(stream: BinaryIO, path: Path, contents: Contents) -> Contents:
+    try:
+        if stream.read(4) != MAGIC:
+            raise damaged(path)
+        headers = _messages(stream)
+        next(headers)
+        for header in headers:
+            numbers, texts = _fields(header)
+            contents.kernels += numbers.get(KERNEL_RESULTS, 0)
+            contents.ranges_and_graphs += sum(numbers.get(n, 0) for n in RANGE_AND_GRAPH_RESULTS)
+            if command_line := _fields(texts.get(SESSION, b""))[1].get(COMMAND_LINE):
+                contents.command_line = command_line.decode(errors="replace")
+            if size := numbers.get(PAYLOAD_SIZE):
+                stream.seek(size - 1, os.SEEK_CUR)
+                if not stream.read(1):
+                    raise EOFError
+    except (EOFError, StopIteration, LookupError, ValueError, OverflowError):
+        raise damaged(path) from None
+    return contents
+
+
+def _messages(stream: BinaryIO) -> Iterator[bytes]:
+    while prefix := stream.read(4):
+        size = int.from_bytes(prefix, "little")
+        if not 0 < size <= LARGEST_HEADER or len(message := stream.read(size)) < size:
+            raise EOFError
+        yield message
+
+
+def _fields(message: bytes) -> tuple[dict[int, int], dict[int, bytes]]:
+    """The integers and byte strings of a protobuf message, by field number."""
+    position = 0
+
+    def varint() -> int:
+        nonlocal position
+        value = 0
+        for shift in range(0, 70, 7):
+            byte = message[position]
+            position += 1
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return value
+        raise ValueError
+
+    numbers, texts = {}, {}
+    while position < len(message):
+        number, kind = divmod(varint(), 8)
+        if kind == VARINT:
+            numbers[number] = varint()
+        else:
+            size = varint() if kind == SIZED else {FIXED_64: 8, FIXED_32: 4}[kind]
+            texts[number] = message[position : position + size]
+            position += size
+    return numbers, texts

@@ -1,0 +1,77 @@
+"""Metric names, numbers and units as ncu and its GUI print them."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+
+from runner.analysis.ncu import names
+
+# The details page shows labels. "Memory Throughput" is also the label of a rate, hence the units.
+PERCENT_LABELS = {
+    "compute (sm) throughput": names.SM_THROUGHPUT,
+    "compute (sm) [%]": names.SM_THROUGHPUT,
+    "compute throughput": names.SM_THROUGHPUT,
+    "sm [%]": names.SM_THROUGHPUT,
+    "memory throughput": names.MEMORY_THROUGHPUT,
+    "memory [%]": names.MEMORY_THROUGHPUT,
+    "dram throughput": names.DRAM_THROUGHPUT,
+    "sol dram": names.DRAM_THROUGHPUT,
+    "achieved occupancy": names.OCCUPANCY,
+    "sm: pipe tensor cycles active": (
+        "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed"
+    ),
+}
+SECONDS = {"n": 1e-9, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "m": 1e-3, "": 1.0}
+MULTIPLES = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "p": 1e15}
+NO_VALUE = ("", "n/a", "(!) n/a", "-", "no data")
+
+
+@cache
+def metric_name(heading: str, unit: str) -> str:
+    """From a name, a label, or `label (name)`."""
+    heading = heading.strip().lower()
+    if both := re.fullmatch(r".* \((\w+__[\w.]+)\)", heading):
+        return both[1]
+    if heading == "duration":
+        return names.DURATION
+    return PERCENT_LABELS.get(heading, heading) if unit.strip() == "%" else heading
+
+
+@cache
+def base_unit(unit: str) -> tuple[float, str]:
+    """The factor that takes a value to unprefixed units, and those units."""
+    factor, parts = 1.0, []
+    for position, part in enumerate(unit.strip().lower().split("/")):
+        scale = 1.0
+        if time := re.fullmatch(r"([nuµμm]?)s(ec|econd)?s?", part):
+            scale, part = SECONDS[time[1]], "s"
+        elif amount := re.fullmatch(r"([kmgtp]?)(byte|hz|cycle|inst|sector)s?", part):
+            scale, part = MULTIPLES[amount[1]], amount[2]
+        factor *= 1 / scale if position else scale
+        parts.append(part)
+    return factor, "/".join(parts)
+
+
+def bare(cell: str) -> str:
+    """Without the instances that may follow in brackets, or spaces between thousands."""
+    return re.sub(r"[\s'\u2019]|(?<=.)[({].*", "", cell)
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """ncu prints in the user's locale, and never three decimals: 1,234 and 1.234 prove nothing."""
+    marks = set()
+    for cell in cells:
+        if found := re.search(r"^-?(?:0|\d{4,})([.,])|([.,])(?:\d\d?|\d{4,})(?:[eE].*)?$", cell):
+            marks.add(found[1] or found[2])
+        elif found := re.search(r"([.,])\d{3}([.,])\d{3}$", cell):
+            marks.add(found[2] if found[1] != found[2] else {".": ",", ",": "."}[found[2]])
+    return marks
+
+
+def number(cell: str, decimal_mark: str | None) -> float:
+    for mark in ".,":
+        if mark != decimal_mark:
+            if re.search(rf"[{mark}](?!\d{{3}}(?!\d)|\d\d[{mark}])", cell):
+                raise ValueError(cell)
+            cell = cell.replace(mark, "")
+    return float(cell.replace(",", "."))

@@ -1,0 +1,199 @@
+"""Reads ncu's CSV: the raw and details pages, summaries, and the GUI's exports."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, zip_longest
+from pathlib import Path
+
+from runner.analysis.ncu import csv_cells, names
+from runner.analysis.ncu.capture import Advice, Capture, Launch
+from runner.analysis.ncu.container import damaged
+from runner.errors import RunnerError
+
+KERNEL_COLUMNS = ("demangled name", "kernel name", "function name")
+HEADER = re.compile(
+    r'(?:^|[,;\t])[" ]*(?:kernel|function|demangled) name[" ]*([,;\t])', re.IGNORECASE
+)
+# The GUI saves a single launch as a column: its first line is "ID,0".
+FIRST_OF_A_COLUMN = re.compile(r'"?ID"?([,;\t])"?\d+\b')
+NVPROF = re.compile(r'^==\d+== (NVPROF|Profiling|Metric|Event)|^"?Device"?,.*"?Kernel"?,')
+IDENTITY = ("id", "process id", "host name", "device", "block size", "grid size")
+ASKED_FOR = "command line profiler metrics"
+EXPORT = "ncu --import REPORT --csv --page raw"
+
+Line = tuple[int, list[str]]
+
+
+@dataclass
+class Entry:
+    """A launch whose numbers are still text, since the decimal mark is a fact about the file."""
+
+    launch: Launch
+    cells: dict[str, tuple[int, str, str]] = field(default_factory=dict)
+    advice: list[Advice] = field(default_factory=list)
+
+
+def read_export(path: Path) -> Capture:
+    capture = Capture()
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        try:
+            entries = _entries(_rows(file, path), capture, path)
+        except csv.Error:
+            raise damaged(path) from None
+    marks = csv_cells.decimal_marks(text for one in entries for _, text, _ in one.cells.values())
+    mark = min(marks, key=".,".index, default=None)
+    for entry in entries:
+        for name, (line, text, unit) in entry.cells.items():
+            try:
+                entry.launch.values[name] = _in_base_units(name, csv_cells.number(text, mark), unit)
+            except ValueError:
+                if name in capture.asked_for:
+                    continue
+                raise RunnerError(
+                    f"{path}, line {line}: cannot read {text!r} in the unit {unit!r} as {name}.",
+                    f"Analyse the .ncu-rep itself, or export it again: {EXPORT}",
+                    "unreadable_report",
+                ) from None
+        launch = entry.launch
+        launch.advice = entry.advice.copy
+        if all(part in launch.values for part in names.CAPABILITY):
+            launch.capability = tuple(int(launch.values[part]) for part in names.CAPABILITY)
+        capture.launches.append(launch)
+    return capture
+
+
+def _in_base_units(name: str, value: float, unit: str) -> float:
+    factor, base = csv_cells.base_unit(unit)
+    if name != names.DURATION:
+        return value * factor
+    if base != "s":
+        raise ValueError(unit)
+    return value * factor * 1e9
+
+
+def _rows(lines: Iterator[str], path: Path) -> Iterator[Line]:
+    """From the header on, without what ncu and the program printed before it."""
+    for number, line in enumerate(lines, 1):
+        if NVPROF.search(line):
+            raise RunnerError(
+                f"{path} was written by nvprof, which Runner does not read.",
+                "Profile with ncu instead: `profiler=ncu profiler.metrics=[flop_count_sp]` takes "
+                "nvprof's metric names.",
+                "nvprof_file",
+            )
+        if found := HEADER.search(line) or FIRST_OF_A_COLUMN.match(line):
+            rows = _numbered(chain([line], lines), found[1], number, path)
+            if found.re is HEADER:
+                return rows
+            turned = zip_longest(*(row for _, row in rows), fillvalue="")
+            return ((number, list(row)) for row in turned)
+    raise RunnerError(
+        f"{path} is neither an Nsight Compute report nor a UTF-8 CSV export of one.",
+        f"Give the .ncu-rep file, or export it with: {EXPORT}",
+        "unreadable_report",
+    )
+
+
+def _numbered(lines: Iterable[str], separator: str, first: int, path: Path) -> Iterator[Line]:
+    # Each line is a row, so a stray quote in the program's own output swallows nothing.
+    for number, line in enumerate(lines, first):
+        if line.startswith('"') and line.count('"') % 2 and not line.endswith(("\n", "\r")):
+            raise damaged(path)
+        if not line.startswith("=="):
+            row = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            if any(row):
+                yield number, row
+
+
+def _entries(rows: Iterator[Line], capture: Capture, path: Path) -> list[Entry]:
+    entries: list[Entry] = []
+    table: Table | None = None
+    for line, row in rows:
+        if table is None or any(cell.strip().lower() in KERNEL_COLUMNS for cell in row[:16]):
+            table = Table(row, entries, capture, path)
+        else:
+            table.add(line, row)
+    if len(entries) > 1 and table and table.is_long and _stops_early(*entries[-2:]):
+        raise damaged(path)
+    return entries
+
+
+def _stops_early(before: Entry, last: Entry) -> bool:
+    failed = any("nan" in text.lower() for _, text, _ in last.cells.values())
+    return not failed and list(last.cells) == list(before.cells)[:-1][: len(last.cells)]
+
+
+class Table:
+    """A header and its rows: one for each launch, or in the long layout one for each value."""
+
+    def __init__(
+        self, header: list[str], entries: list[Entry], capture: Capture, path: Path
+    ) -> None:
+        self.entries, self.capture, self.path = entries, capture, path
+        split = [re.fullmatch(r"(.*?)(?: \[([^][]*)\])?", cell.strip()) for cell in header]
+        self.headings = [found[1].lower() if found else "" for found in split]
+        self.units = [found[2] or "" if found else "" for found in split]
+        self.position = {heading: index for index, heading in enumerate(self.headings)}
+        self.kernel = next((name for name in KERNEL_COLUMNS if name in self.position), "")
+        self.value = "metric value" if "metric value" in self.position else "average"
+        self.is_long = "metric name" in self.position and self.value in self.position
+        self.counter = "invocations" if "invocations" in self.position else "id"
+        self.known: dict[tuple[str, ...], Entry] = {}
+        self.columns = self.analysed_columns()
+
+    def analysed_columns(self) -> list[tuple[int, str]]:
+        metrics = map(csv_cells.metric_name, self.headings, self.units)
+        return [(index, name) for index, name in enumerate(metrics) if names.is_analysed(name)]
+
+    def add(self, line: int, row: list[str]) -> None:
+        def cell(heading: str) -> str:
+            index = self.position.get(heading, len(row))
+            return row[index].strip() if index < len(row) else ""
+
+        number = re.sub(r"[,. ]", "", cell(self.counter))
+        if not (number.isdecimal() or (self.counter not in self.position and cell(self.kernel))):
+            if not self.known and not cell(self.kernel) and len(row) >= len(self.units):
+                self.units = row
+                self.columns = self.analysed_columns()
+            return
+        needed = self.position[self.value] + 1 if self.is_long else len(self.headings)
+        if len(row) < needed:
+            if len(row) == 1:  # a number that the program printed
+                return
+            raise damaged(self.path)
+        key = (*map(cell, IDENTITY), cell(self.kernel), *(c for c in row[:2] if ":" in c))
+        if key not in self.known or not self.is_long:
+            launch = Launch(cell(self.kernel), count=1 if self.counter == "id" else int(number))
+            if capability := re.fullmatch(r"(\d+)(?:[.,](\d))?", cell("cc")):
+                launch.capability = (int(capability[1]), int(capability[2] or 0))
+            self.capture.gpus.update(filter(None, map(cell, (names.GPU_NAME, "device name"))))
+            self.known[key] = Entry(launch)
+            self.entries.append(self.known[key])
+        entry = self.known[key]
+        if not self.is_long:
+            for index, name in self.columns:
+                self.keep(entry, name, line, row[index], self.units[index])
+        elif cell("rule type") in ("OPT", "WRN"):
+            rule, saving = cell("rule name"), cell("estimated speedup").replace(",", ".")
+            known = cell("estimated speedup type") == "global" and re.fullmatch(
+                r"\d+\.?\d*", saving
+            )
+            text = cell("rule description")
+            entry.advice.append(Advice(rule, rule, text, float(saving) / 100 if known else None))
+        else:
+            unit = cell("metric unit")
+            name = csv_cells.metric_name(cell("metric name"), unit)
+            if name == names.GPU_NAME:
+                self.capture.gpus.add(cell(self.value))
+            elif names.is_analysed(name):
+                self.keep(entry, name, line, cell(self.value), unit)
+            elif cell("section name").lower() == ASKED_FOR:
+                self.capture.asked_for[name] = csv_cells.base_unit(unit)[1]
+                self.keep(entry, name, line, cell(self.value), unit)
+
+    @staticmethod
+    def keep(entry: Entry, name: str, line: int, text: str, unit: str) -> None:
+        if text.strip().lower() not in csv_cells.NO_VALUE:
+            entry.cells.setdefault(name, (line, csv_cells.bare(text), unit))

@@ -1,0 +1,93 @@
+"""What a launch did on tensor cores."""
+
+import re
+
+from runner.analysis.ncu import names
+from runner.analysis.ncu.capture import Launch
+
+# On A100, Orin and H100 the tensor pipe also runs HFMA2.MMA, a plain FP16 instruction that
+# compilers use even in FP32 code. Its counters then prove nothing by being above zero.
+HFMA2_IN_TENSOR_PIPE = ((8, 0), (8, 7), (9, 0))
+THREADS_PER_WARP = 32
+SPARSITY = re.compile(r"_sparsity_o(n|ff)$")
+PIPE = re.compile(r"sm(?:sp)?__(?:inst_executed_)?pipe_tensor(\w*?)(?:_cycles_active)?\.")
+
+
+def operations(launch: Launch) -> dict[str, float]:
+    """By data path, such as `fp16_dst_fp32`. The counters overlap, so one level is taken."""
+    counted = {
+        name.removeprefix(names.TENSOR_OPS).removesuffix(".sum"): value
+        for name, value in launch.values.items()
+        if name.startswith(names.TENSOR_OPS) and name.endswith(".sum")
+    }
+    return {
+        path: value
+        for path, value in counted.items()
+        if not any(path.startswith(f"{parent}_dst") for parent in counted)
+        and not (SPARSITY.search(path) and SPARSITY.sub("", path) in counted)
+    }
+
+
+def is_integer(path: str) -> bool:
+    return path.startswith("int")
+
+
+def label(path: str) -> str:
+    if path.startswith("fp16_bf16_tf32"):  # Turing, which has only the first
+        return "Tensor FP16"
+    sources = re.split("_dst|_sparsity", path)[0].upper().replace("_", "/")
+    return f"Tensor {sources}{' sparse' if path.endswith('_sparsity_on') else ''}"
+
+
+def peak_per_cycle(launch: Launch, path: str) -> float | None:
+    """For dense matrices. From Ampere on, a parent counter's peak is the sparse one."""
+    if dense := launch.values.get(f"{names.TENSOR_OPS}{path}_sparsity_off.sum.peak_sustained"):
+        return dense
+    peak = launch.values.get(f"{names.TENSOR_OPS}{path}.sum.peak_sustained")
+    if not peak or SPARSITY.search(path) or path in ("fp64", "int1"):
+        return peak
+    if launch.capability is None:
+        return None
+    return peak / 2 if launch.capability >= (8, 0) else peak
+
+
+def mma_instructions(launch: Launch) -> int | None:
+    if launch.opcodes is None:
+        return None
+    return sum(count for opcode, count in launch.opcodes.items() if opcode.endswith("MMA"))
+
+
+def were_used(launch: Launch, paths: dict[str, float], hfma: float | None) -> bool | None:
+    """None where the counters cannot tell. `hfma` counts the threads' FP16 FMA instructions."""
+    mma = mma_instructions(launch)
+    if mma or any(paths.values()):
+        return True
+    if mma == 0:
+        return False
+    by_pipe = _by_pipe(launch, hfma)
+    # A user may have asked for one or two data paths only.
+    return False if by_pipe is None and len(paths) > 2 else by_pipe
+
+
+def _by_pipe(launch: Launch, hfma: float | None) -> bool | None:
+    values = launch.values
+    instructions = values.get(names.TENSOR_INSTRUCTIONS)
+    if instructions is not None and names.TENSOR_HFMA2 in values:
+        return instructions > values[names.TENSOR_HFMA2]
+    pipes = [(found[1], value) for name, value in values.items() if (found := PIPE.match(name))]
+    active = {pipe for pipe, value in pipes if value}
+    if not active:
+        return False if any(pipe == "" for pipe, _ in pipes) else None
+    misleading = launch.capability is None or launch.capability in HFMA2_IN_TENSOR_PIPE
+    if (
+        not misleading
+        or hfma == 0
+        or any(pipe.endswith(("imma", "dmma", "gmma")) for pipe in active)
+    ):
+        return True
+    if instructions is None or hfma is None:
+        return None
+    # A warp's instruction counts once in the pipe, and once for each of its 1 to 32 threads.
+    if instructions > hfma:
+        return True
+    return False if instructions <= hfma / THREADS_PER_WARP else None
