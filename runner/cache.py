@@ -32,3 +32,8 @@ def build_once(folder: Path, build: Callable[[], None]) -> None:
             folder.mkdir()
             build()
             (folder / COMPLETE).touch()
+
+
+def discard(folder: Path) -> None:
+    """The next use builds it again."""
+    (folder / COMPLETE).unlink(missing_ok=True)

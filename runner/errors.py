@@ -25,9 +25,11 @@ class UsageError(RunnerError):
     exit_code = 2
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
-    """The fix for a misspelt word: the nearest choice, then all of them."""
+def suggest(word: str, choices: Iterable[str], listed: bool = True) -> str:
+    """The fix for a misspelt word: the nearest choice, then all of them if `listed`."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     nearest = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.5)
     guess = f"Did you mean {by_lower_case[nearest[0]]}? " if nearest else ""
+    if not listed:
+        return f"{guess}See --help."
     return f"{guess}Choose from: {', '.join(sorted(by_lower_case.values()))}."

@@ -76,6 +76,8 @@ class Outcome:
     workload: Exit | None
     wrapper_code: int
     stop: Stop | None
+    # The wrapper sat idle long after the workload's end, and was killed.
+    hung: bool = False
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,7 @@ def supervise(
         return total
 
     stop: Stop | None = None
+    hung = False
     with (
         open(scratch.path / launch.LIFELINE, "r+b", buffering=0) as lifeline,
         scratch.wrapper_output.open("wb") as wrapper_output,
@@ -180,6 +183,7 @@ def supervise(
                     elif abs((cpu_now := cpu_seconds()) - cpu_then) > 2:
                         last_active, cpu_then = now, cpu_now
                     elif now - last_active > HUNG_AFTER_S:
+                        hung = True
                         break
                     on_tick(now - started, stop)
                 except KeyboardInterrupt:
@@ -195,7 +199,7 @@ def supervise(
             wrapper.wait()
             psutil.wait_procs(survivors, timeout=5)
     workload = Exit(**json.loads(exit_file.read_bytes())) if exit_file.exists() else None
-    return Outcome(workload, wrapper.returncode, stop)
+    return Outcome(workload, wrapper.returncode, stop, hung)
 
 
 def _when_finished(process: subprocess.Popen[bytes]) -> threading.Event:

@@ -1,27 +1,26 @@
 """The command line. A bare first word is a subcommand; anything else describes a run."""
 
+import math
 import os
 import re
 import signal
 import sys
+import time
 from importlib import import_module
 
 from runner.errors import RunnerError, UsageError, suggest
 
 # Each is a module here with `main(arguments: list[str]) -> int`.
-SUBCOMMANDS = ("analyze", "ui")
+SUBCOMMANDS = ("analyze", "sync", "ui")
 EXIT_INTERRUPTED = 130
 
 
 def main() -> int:
-    for stop in (signal.SIGTERM, signal.SIGHUP):
-        # A signal that is ignored, as under nohup, stays so.
-        if signal.getsignal(stop) == signal.SIG_DFL:
-            signal.signal(stop, signal.default_int_handler)
+    _interrupt_on_signals()
     try:
         return _dispatch(sys.argv[1:])
     except RunnerError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        _print_error(error)
         return error.exit_code
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
@@ -32,7 +31,7 @@ def main() -> int:
         return 1
     except OSError as error:
         fix = "Check that the path exists, that you may use it, and that its disk has room."
-        print(f"Error: {RunnerError(str(error), fix)}", file=sys.stderr)
+        _print_error(RunnerError(str(error), fix))
         return 1
 
 
@@ -47,3 +46,25 @@ def _dispatch(arguments: list[str]) -> int:
             )
     exit_code: int = import_module(f"runner.cli.{command}").main(arguments)
     return exit_code
+
+
+def _interrupt_on_signals() -> None:
+    last = -math.inf
+
+    def interrupt(*_: object) -> None:
+        nonlocal last
+        # Wrappers such as `uv run` and `timeout` deliver one request to stop twice.
+        if time.monotonic() - last > 1:
+            last = time.monotonic()
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        signal.signal(signal.SIGHUP, interrupt)
+
+
+def _print_error(error: RunnerError) -> None:
+    from runner.secrets import Secrets
+
+    print(f"Error: {Secrets(os.environ, sys.argv, {}).hide(str(error))}", file=sys.stderr)

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 from runner.record.result import Result, Row, Tables
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# The folder beside a local MLflow store that holds its artifacts.
+MLFLOW_ARTIFACTS = "mlartifacts"
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -139,3 +142,14 @@ class RunFolder(TableFolder):
         for one in result.passes:
             files += self.of_pass(one.name).published_files()
         return [file for file in (*files, self.result) if file.is_file()]
+
+
+def runs_under(path: Path) -> Iterator[RunFolder]:
+    """The run folders at or below `path`, oldest first, leaving out MLflow's copies."""
+    folder = RunFolder(path)
+    if folder.result.is_file() and folder.config.is_file():
+        yield folder
+    elif path.is_dir() and path.name != MLFLOW_ARTIFACTS:
+        for child in sorted(path.iterdir()):
+            if not child.is_symlink():
+                yield from runs_under(child)

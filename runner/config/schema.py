@@ -1,0 +1,147 @@
+"""A composed config, checked and turned into typed objects."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from difflib import get_close_matches
+from typing import Any, TypeVar, cast, get_type_hints
+
+from hydra.utils import get_class
+from omegaconf import MISSING, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from runner.config.section import Problem, Section, within
+from runner.errors import UsageError, suggest
+from runner.platforms.platform import Platform
+from runner.profilers.base import Profiler
+from runner.publish.destination import Tracking
+from runner.workloads.base import Workload
+
+AnySection = TypeVar("AnySection", bound=Section)
+SECTIONS: dict[str, type[Section]] = {
+    "workload": Workload,
+    "platform": Platform,
+    "profiler": Profiler,
+    "tracking": Tracking,
+}
+KINDS_OF_VALUE = {
+    "list": "a list, such as [a,b]",
+    "dict": "a mapping, such as {name:value}",
+    "bool": "true or false",
+    "int": "a whole number",
+    "float": "a number",
+    "str": "text",
+}
+
+
+@dataclass(kw_only=True)
+class Options(Section):
+    repeats: int | None
+    timeout: float | None
+    dry_run: bool
+    install: bool
+    output_dir: str
+
+    def problems(self) -> Iterator[Problem]:
+        yield from within("repeats", self.repeats, 0, 1000)
+        yield from within("timeout", self.timeout, 0.1)
+
+
+@dataclass(kw_only=True)
+class Config:
+    workload: Workload
+    platform: Platform
+    profiler: Profiler
+    tracking: Tracking
+    options: Options
+    # The option chosen in each of Hydra's groups, such as {"workload": "deepmd"}.
+    choices: dict[str, str]
+    # Keys that the user added with +, as labels or to interpolate from.
+    extras: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def repeats(self) -> int:
+        if self.options.repeats is not None:
+            return self.options.repeats
+        return 0 if self.profiler.profiles and self.workload.only_profiled_by_default else 3
+
+    def as_record(self) -> dict[str, Any]:
+        """Every value that the run uses, defaults filled in."""
+        sections = {name: asdict(getattr(self, name)) for name in SECTIONS}
+        for group in sections.keys() & self.choices.keys():
+            sections[group] = {"name": self.choices[group], **sections[group]}
+        return {**sections, **asdict(self.options), "repeats": self.repeats, **self.extras}
+
+
+def build(values: dict[str, Any], choices: dict[str, str]) -> Config:
+    """Raises one UsageError that lists every problem."""
+    problems: list[Problem] = []
+    known = [*SECTIONS, *(one.name for one in fields(Options))]
+    extras = {
+        key: value
+        for key, value in values.items()
+        if not get_close_matches(str(key).lower(), known, cutoff=0.8)
+    }
+    own = {key: value for key, value in values.items() if key not in {*SECTIONS, *extras}}
+    sections: dict[str, Any] = {"options": _build_section(Options, "", own, problems)}
+    for name, base in SECTIONS.items():
+        if isinstance(values.get(name), dict):
+            sections[name] = _build_section(base, f"{name}.", values[name], problems)
+        else:
+            problems.append(Problem(f"{name} must hold keys.", "See them with --cfg job."))
+    refuse(problems)
+    config = Config(**sections, choices=choices, extras=extras)
+    if config.repeats == 0 and not config.profiler.profiles:
+        raise UsageError("repeats=0 with profiler=none runs nothing.", "Set repeats=1 or more.")
+    return config
+
+
+def refuse(problems: list[Problem]) -> None:
+    if problems:
+        earlier = "".join(f"{one.cause}\nFix: {one.fix}\nError: " for one in problems[:-1])
+        raise UsageError(earlier + problems[-1].cause, problems[-1].fix)
+
+
+def _build_section(
+    base: type[AnySection], prefix: str, values: dict[str, Any], problems: list[Problem]
+) -> AnySection | None:
+    values = dict(values)
+    schema = _target(values.pop("_target_"), base, prefix) if "_target_" in values else base
+    types = get_type_hints(schema)
+    node = OmegaConf.structured(schema)
+    valid = [one.name for one in fields(cast(Any, schema))]
+    found: list[Problem] = []
+    checked: dict[str, Any] = {}
+    for key, value in values.items():
+        if key not in valid:
+            fix = suggest(f"{prefix}{key}", [prefix + name for name in valid])
+            found.append(Problem(f"There is no key {prefix}{key}.", fix))
+        elif types[key] is Any:
+            checked[key] = value
+        else:
+            try:
+                node[key] = value
+                checked[key] = OmegaConf.to_container(node)[key]  # type: ignore[index,call-overload]
+            except OmegaConfBaseException:
+                kind = next(
+                    (text for name, text in KINDS_OF_VALUE.items() if name in str(types[key])),
+                    "another value",
+                )
+                found.append(Problem(f"{prefix}{key} cannot be {value!r}.", f"Give {kind}."))
+    for key in valid:
+        if (key not in values and OmegaConf.is_missing(node, key)) or values.get(key) == MISSING:
+            found.append(Problem(f"{prefix}{key} has no value.", f"Add +{prefix}{key}=VALUE."))
+    section = None if found else schema(**checked)
+    problems += found if section is None else section.problems()
+    return section
+
+
+def _target(name: str, base: type[AnySection], prefix: str) -> type[AnySection]:
+    fix = f"Name a dataclass that derives from {base.__module__}.{base.__name__}, on PYTHONPATH."
+    try:
+        schema = get_class(name)
+    except (ImportError, ValueError) as error:
+        cause = error.__cause__ or error
+        raise UsageError(f"Could not load {prefix}_target_={name}: {cause}", fix) from None
+    if not (issubclass(schema, base) and is_dataclass(schema)):
+        raise UsageError(f"{prefix}_target_={name} is not a {base.__name__}.", fix)
+    return schema

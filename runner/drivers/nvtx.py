@@ -1,0 +1,87 @@
+"""NVTX start/end ranges with no package installed.
+
+NVTX has no library of its own: a profiler names its library in NVTX_INJECTION64_PATH, and the
+program hands that library tables of function slots to fill. Doing so here works in any interpreter
+and with any Nsight, where the `nvtx` package is silently ignored by older ones.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from typing import Any
+
+# From nvtxTypes.h: the export tables, and each module with its number of callbacks.
+CALLBACKS_TABLE, VERSION_TABLE = 1, 3
+NVTX_VERSION = 3
+CORE = 1
+MODULE_SIZES = {CORE: 16, 2: 5, 3: 15, 4: 7, 5: 16, 6: 7}
+RANGE_START_A, RANGE_END = 5, 7
+
+GetModuleTable = CFUNCTYPE(c_int, c_int, POINTER(c_void_p), POINTER(c_uint))
+SetInjectionVersion = CFUNCTYPE(None, c_uint)
+GetExportTable = CFUNCTYPE(c_void_p, c_uint)
+
+
+class Callbacks(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("get_module_table", GetModuleTable))
+
+
+class VersionInfo(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("version", c_uint),
+        ("reserved", c_uint),
+        ("set_injection_version", SetInjectionVersion),
+    )
+
+
+# The profiler may write to a client's tables for as long as the process lives.
+_kept_alive: list[object] = []
+
+
+class Nvtx:
+    """Does nothing when no profiler is attached."""
+
+    def __init__(self) -> None:
+        library = os.environ.get("NVTX_INJECTION64_PATH")
+        self.slots = _attach(library) if library else None
+
+    def start(self, name: str) -> int:
+        if not (self.slots and self.slots[RANGE_START_A]):
+            return 0
+        return int(CFUNCTYPE(c_uint64, c_char_p)(self.slots[RANGE_START_A])(name.encode()))
+
+    def end(self, started: int) -> None:
+        if self.slots and self.slots[RANGE_END]:
+            CFUNCTYPE(None, c_uint64)(self.slots[RANGE_END])(started)
+
+
+def _attach(library: str) -> Any:
+    slots = {module: (c_void_p * size)() for module, size in MODULE_SIZES.items()}
+    tables = {module: (c_void_p * (size + 1))() for module, size in MODULE_SIZES.items()}
+    for module, size in MODULE_SIZES.items():
+        for index in range(1, size):
+            tables[module][index] = ctypes.addressof(slots[module]) + index * ctypes.sizeof(
+                c_void_p
+            )
+
+    def get_module_table(module: int, table: Any, size: Any) -> int:
+        if module not in tables:
+            return 0
+        if table:
+            table[0] = ctypes.addressof(tables[module])
+        if size:
+            size[0] = MODULE_SIZES[module]
+        return 1
+
+    exports = {
+        CALLBACKS_TABLE: Callbacks(ctypes.sizeof(Callbacks), GetModuleTable(get_module_table)),
+        VERSION_TABLE: VersionInfo(
+            ctypes.sizeof(VersionInfo), NVTX_VERSION, 0, SetInjectionVersion(lambda _: None)
+        ),
+    }
+    get_export = GetExportTable(lambda i: ctypes.addressof(exports[i]) if i in exports else None)
+    _kept_alive.append((slots, tables, exports, get_export))
+    return slots[CORE] if ctypes.CDLL(library).InitializeInjectionNvtx2(get_export) else None

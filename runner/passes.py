@@ -1,0 +1,150 @@
+"""Runs one process of a plan and judges it."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runner import progress
+from runner.logs import both_ends
+from runner.plan import Plan, PlannedPass
+from runner.processes import Outcome, Scratch, Stop, scratch_folder, supervise
+from runner.profilers.base import Collected
+from runner.record.folder import PassFolder, write_atomically, write_json
+from runner.record.result import Analysis, Finding, Report, Status, has_error
+from runner.secrets import Secrets
+from runner.workloads.base import Finished
+
+# A profiler stores its environment in the report, so it gets only what it needs itself.
+# The launcher gives the workload the rest.
+PROFILERS_VARIABLES = re.compile(
+    r"PATH|HOME|USER|LOGNAME|LANG|LD_LIBRARY_PATH|LD_PRELOAD|CUDA_VISIBLE_DEVICES|"
+    r"CUDA_DEVICE_ORDER|(NSYS|QUADD|NV_COMPUTE_PROFILER)_\w+"
+)
+
+
+@dataclass
+class PassResult:
+    status: Status
+    exit_code: int | None
+    analysis: Analysis
+    reports: list[Report] = field(default_factory=list)
+
+
+def run_pass(plan: Plan, planned: PlannedPass, secrets: Secrets, label: str) -> PassResult:
+    folder = plan.folder.of_pass(planned.name)
+    with scratch_folder() as scratch:
+        outcome = _execute(plan, planned, secrets, scratch, _ticker(label, folder))
+        log = secrets.hide(both_ends(scratch.output))
+        write_atomically(folder.log, log)
+        wrapper_log = secrets.hide(both_ends(scratch.wrapper_output))
+        collected = Collected()
+        if plan.profile and planned.capture:
+            write_atomically(folder.profiler_log, wrapper_log)
+            collected = plan.profile.collect(planned.capture, plan.folder, outcome, wrapper_log)
+        analysis = Analysis()
+        if outcome.stop == "timeout":
+            analysis.findings.append(_timed_out(plan, planned, folder))
+        elif outcome.stop or collected.cut_short:
+            pass
+        elif outcome.workload and not outcome.workload.stopped:
+            analysis = _read(plan, planned, outcome, log, scratch.output)
+        elif not has_error(collected.findings):
+            analysis.findings.append(_stopped_from_outside(planned, wrapper_log))
+    analysis.findings += collected.findings
+    folder.write_tables(analysis.tables)
+    status: Status = "failed" if has_error(analysis.findings) else "ok"
+    return PassResult(
+        "interrupted" if outcome.stop == "interrupted" else status,
+        outcome.workload.code if outcome.workload else None,
+        analysis,
+        collected.reports,
+    )
+
+
+def _execute(
+    plan: Plan,
+    planned: PlannedPass,
+    secrets: Secrets,
+    scratch: Scratch,
+    on_tick: Callable[[float, Stop | None], None],
+) -> Outcome:
+    launch = planned.launch
+    for path, content in launch.files.items():
+        write_json(Path(path), content)
+    env = {**os.environ, **plan.site.variables, **launch.env}
+    wrapper_env = {}
+    if planned.capture:
+        plan.folder.reports.mkdir(exist_ok=True)
+        wrapper_env = {
+            name: value
+            for name, value in env.items()
+            if PROFILERS_VARIABLES.fullmatch(name) and secrets.hide(value) == value
+        }
+        wrapper_env["TMPDIR"] = str(scratch.path)
+    return supervise(
+        launch.command,
+        launch.cwd,
+        env,
+        scratch=scratch,
+        wrapped=plan.prefix(planned) + scratch.launcher,
+        wrapper_env=wrapper_env,
+        timeout=plan.config.options.timeout,
+        on_tick=on_tick,
+    )
+
+
+def _read(plan: Plan, planned: PlannedPass, outcome: Outcome, log: str, output: Path) -> Analysis:
+    ended = outcome.workload
+    assert ended
+    window = planned.capture.window if planned.capture else None
+    folder = plan.folder.of_pass(planned.name)
+    finished = Finished(folder, ended.code, ended.started, log, output, window)
+    analysis = plan.config.workload.read(plan.site, finished)
+    if has_error(analysis.findings):
+        analysis.metrics = {}
+        return analysis
+    analysis.metrics["process/wall_time_s"] = ended.wall_time_s
+    analysis.metrics["process/peak_rss_bytes"] = ended.peak_rss_bytes
+    if ended.processes_left:
+        message = (
+            f"The workload left {ended.processes_left} process(es) running; they were stopped."
+        )
+        fix = "If their work should be timed, make the workload wait for them."
+        analysis.findings.append(Finding("processes_left_running", "warning", message, fix))
+    return analysis
+
+
+def _timed_out(plan: Plan, planned: PlannedPass, folder: PassFolder) -> Finding:
+    message = f"{planned.name} was stopped after timeout={plan.config.options.timeout:g} s."
+    return Finding("timeout", "error", message, f"Raise timeout, or see {folder.log} for a stall.")
+
+
+def _stopped_from_outside(planned: PlannedPass, wrapper_log: str) -> Finding:
+    message = f"{planned.name} was stopped by something other than the runner. {wrapper_log[-500:]}"
+    fix = "Look for a job scheduler's limit or the out-of-memory killer, then run again."
+    return Finding("workload_killed", "error", message.strip(), fix)
+
+
+def _ticker(label: str, folder: PassFolder) -> Callable[[float, Stop | None], None]:
+    announced = False
+
+    def on_tick(elapsed: float, stop: Stop | None) -> None:
+        nonlocal announced
+        if stop and not announced:
+            announced = True
+            progress.say("Stopping the workload and finishing the record; Ctrl-C kills at once.")
+        progress.show_for_now(f"{label}: {elapsed:.0f} s{_last_step(folder)}")
+
+    return on_tick
+
+
+def _last_step(folder: PassFolder) -> str:
+    try:
+        with folder.events.open("rb") as events:
+            events.seek(max(0, events.seek(0, os.SEEK_END) - 1024))
+            steps = re.findall(rb'"step": (\d+), "of": (\d+)', events.read())
+    except FileNotFoundError:
+        return ""
+    return f", step {int(steps[-1][0])} of {int(steps[-1][1])}" if steps else ", starting up"

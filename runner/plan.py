@@ -1,0 +1,86 @@
+"""What a job will do, settled before anything is installed or started."""
+
+import shlex
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from runner.config.schema import Config
+from runner.errors import RunnerError
+from runner.installs import Install
+from runner.platforms.platform import Site
+from runner.profilers.base import Capture, Profile
+from runner.record.folder import RunFolder
+from runner.workloads.base import Launch
+
+
+@dataclass(frozen=True)
+class PlannedPass:
+    name: str
+    launch: Launch
+    # None for a pass that is timed.
+    capture: Capture | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    folder: RunFolder
+    site: Site
+    profile: Profile | None
+    installs: list[Install]
+    passes: list[PlannedPass]
+
+    def prefix(self, planned: PlannedPass) -> list[str]:
+        if self.profile and planned.capture:
+            return self.profile.prefix(planned.capture, self.folder)
+        return []
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "device": self.site.device,
+            "variables": self.site.variables,
+            "passes": [
+                {"name": one.name, "profiler": self.prefix(one), **asdict(one.launch)}
+                for one in self.passes
+            ],
+        }
+
+    def describe(self) -> str:
+        lines = [f"Would run on {self.site.device} and record in {self.folder.path}"]
+        for install in self.installs:
+            verb = "Already installed:" if install.done else "Would install"
+            lines.append(f"{verb} {install.description} in {install.folder}")
+        for one in self.passes:
+            variables = self.site.variables | one.launch.env
+            assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+            command = " ".join([*assignments, shlex.join(self.prefix(one) + one.launch.command)])
+            lines += ["", f"{one.name}, in {one.launch.cwd}:", f"  {command}"]
+        return "\n".join(lines)
+
+
+def make_plan(config: Config, folder: RunFolder) -> Plan:
+    """Raises, having changed nothing, if the job cannot run on this machine."""
+    workload = config.workload
+    site = config.platform.site(workload.device)
+    profile = config.profiler.check(workload, site)
+    installs = workload.check(site) + (profile.installs if profile else [])
+    missing = [install.description for install in installs if not install.done]
+    if missing and not config.options.install and not config.options.dry_run:
+        raise RunnerError(
+            f"install=false, but this run needs {'; and '.join(missing)}.",
+            "Run once without install=false, or name your own copies with workload.python and "
+            "profiler.path.",
+            "install_forbidden",
+        )
+    if folder.result.exists():
+        raise RunnerError(f"{folder.path} already holds a run.", "Choose another hydra.run.dir.")
+
+    def planned(name: str, capture: Capture | None = None) -> PlannedPass:
+        window = capture.window if capture else None
+        return PlannedPass(
+            name, workload.launch(site, folder, folder.of_pass(name), window), capture
+        )
+
+    passes = [planned(f"timed-{number + 1}") for number in range(config.repeats)]
+    passes += [planned(capture.name, capture) for capture in (profile.captures if profile else [])]
+    return Plan(config, folder, site, profile, installs, passes)

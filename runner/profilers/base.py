@@ -1,0 +1,68 @@
+"""What every profiler provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from runner.analysis.context import RunContext
+from runner.config.section import Section
+from runner.installs import Install
+from runner.platforms.platform import Site
+from runner.processes import Outcome
+from runner.record.folder import RunFolder
+from runner.record.result import Analysis, Finding, Report
+from runner.workloads.base import Window, Workload
+
+
+@dataclass(frozen=True)
+class Capture:
+    """One profiled pass. Without a window, the workload runs as it does when it is timed."""
+
+    name: str
+    window: Window | None
+
+
+@dataclass
+class Collected:
+    reports: list[Report] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    # The profiler ended the workload, as planned: that is no failure, and yields no timings.
+    cut_short: bool = False
+
+
+class Profile(ABC):
+    """A profiler set up for one job. The job runs the captures in order, then asks for analysis."""
+
+    installs: list[Install]
+    captures: list[Capture]
+    provenance: dict[str, str]
+
+    def prepare(self) -> None:  # noqa: B027
+        """Called after the installs and before any timing; raises if the tool refuses a value."""
+
+    @abstractmethod
+    def prefix(self, capture: Capture, folder: RunFolder) -> list[str]:
+        """The words before the workload's launcher.
+
+        Called for the plan, when the tool may not be installed yet, and again just before the
+        pass, so it may depend on earlier captures. It changes nothing.
+        """
+
+    @abstractmethod
+    def collect(self, capture: Capture, folder: RunFolder, outcome: Outcome, log: str) -> Collected:
+        """Finds and validates the reports, also after a failure. `log` is the profiler's output."""
+
+    @abstractmethod
+    def analyse(self, folder: RunFolder, reports: list[Report], context: RunContext) -> Analysis:
+        """Called when every capture succeeded. `context` describes the last one."""
+
+
+@dataclass(kw_only=True)
+class Profiler(Section):
+    """As it stands, this is `profiler=none`."""
+
+    profiles: ClassVar[bool] = False
+
+    def check(self, workload: Workload, site: Site) -> Profile | None:
+        """Raises if it cannot profile this workload here. Changes nothing."""
+        return None

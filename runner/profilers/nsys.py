@@ -1,0 +1,185 @@
+"""Nsight Systems: its config, its command line, and the analysis of what it captured."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from runner.analysis.context import RunContext
+from runner.config.section import Problem, comma_separated, within
+from runner.errors import RunnerError, UsageError, suggest
+from runner.platforms.machine import dotted
+from runner.platforms.platform import Site
+from runner.processes import Outcome, capture
+from runner.profilers import nsight, nsys_failures
+from runner.profilers.base import Capture, Collected, Profile, Profiler
+from runner.record import marks
+from runner.record.folder import RunFolder
+from runner.record.result import Analysis, Report
+from runner.workloads.base import Window, Workload
+
+# Options in `profiler.args` that would undo the runner's own, and what to use instead.
+MANAGED_OPTIONS = {
+    "-o --output -f --force-overwrite": "hydra.run.dir: the report goes in the run folder",
+    "-t --trace": "profiler.trace",
+    "-y --delay": "profiler.delay",
+    "-d --duration": "profiler.duration",
+    "--kill --wait": "timeout, or profiler.duration",
+    "--stats --status --export": "the run's tables, or python -m runner analyze",
+    "-e --env-var": "your shell's environment, which the report then does not store",
+}
+OPTION_HEADING = re.compile(r"^\s+(?:-\w, )?(--[\w-]+)(?:[=\[<].*)?\s*$", re.MULTILINE)
+
+
+@dataclass(kw_only=True)
+class Nsys(Profiler):
+    path: str | None = None
+    version: str | None = None
+    trace: Any = field(default_factory=lambda: ["cuda", "nvtx", "osrt"])
+    whole: bool = False
+    delay: float | None = None
+    duration: float | None = None
+    gpu_metrics: bool = False
+    args: list[str] = field(default_factory=list)
+
+    profiles: ClassVar[bool] = True
+
+    @property
+    def by_the_clock(self) -> bool:
+        return self.delay is not None or self.duration is not None
+
+    def problems(self) -> Iterator[Problem]:
+        yield from within("profiler.delay", self.delay, 0)
+        yield from within("profiler.duration", self.duration, 0.1)
+        if self.whole and self.by_the_clock:
+            yield Problem("profiler.whole contradicts a delay or a duration.", "Drop one of them.")
+        for option in self.given_options:
+            for managed, instead in MANAGED_OPTIONS.items():
+                if option in managed.split():
+                    yield Problem(f"profiler.args cannot hold {option}.", f"Use {instead}.")
+
+    @property
+    def given_options(self) -> list[str]:
+        return [word.partition("=")[0] for word in self.args if word.startswith("-")]
+
+    def check(self, workload: Workload, site: Site) -> "NsysProfile":
+        if self.gpu_metrics and not site.on_gpu:
+            raise RunnerError(
+                "profiler.gpu_metrics needs a run on a GPU.", "Leave it out.", "no_gpu"
+            )
+        tool = nsight.choose("nsys", site.machine, self.path, self.version)
+        own_range = {"-c", "--capture-range"}.intersection(self.given_options)
+        windowed = workload.step_metric and not (self.whole or self.by_the_clock or own_range)
+        return NsysProfile(self, tool, site, Window() if windowed else None)
+
+
+class NsysProfile(Profile):
+    def __init__(self, config: Nsys, tool: nsight.Tool, site: Site, window: Window | None) -> None:
+        self.config = config
+        self.tool = tool
+        self.site = site
+        self.installs = [tool.install] if tool.install else []
+        self.captures = [Capture("nsys", window)]
+        self.provenance = {"nsys.version": dotted(tool.version), "nsys.path": str(tool.path)}
+
+    @cached_property
+    def _help(self) -> dict[str, str]:
+        """Each option's description. The version number does not tell which a build has."""
+        parts = OPTION_HEADING.split(capture([self.tool.path, "profile", "--help"], 60).stdout)
+        return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+    def _supports(self, option: str) -> bool:
+        if not self.tool.path.exists():  # a dry run, before the install
+            return option != "--discard-environment"
+        return option in self._help
+
+    def prepare(self) -> None:
+        name = f"nsys {dotted(self.tool.version)}"
+        traceable = re.findall(r"'([\w-]+)'", self._help.get("--trace", ""))
+        for api in comma_separated(self.config.trace):
+            if traceable and api not in traceable:
+                raise UsageError(f"{name} cannot trace {api!r}.", suggest(api, traceable))
+        for option in self.config.given_options:
+            if option.startswith("--") and not self._supports(option):
+                fix = suggest(option, self._help, listed=False).replace("--help", "nsys profile -h")
+                raise UsageError(f"{name} has no option {option}.", fix)
+        in_fractions = any(time % 1 for time in (self.config.delay, self.config.duration) if time)
+        if in_fractions and self.tool.version < (2025,):
+            raise UsageError(f"{name} takes whole seconds.", "Round profiler.delay and .duration.")
+
+    def prefix(self, capture: Capture, folder: RunFolder) -> list[str]:
+        config = self.config
+        trace = comma_separated(config.trace)
+        options = {
+            "--output": str(folder.reports / f"{capture.name}.nsys-rep").replace("%", "%%"),
+            "--force-overwrite": "true",
+            # The launcher outlives the workload's whole tree.
+            "--wait": "primary",
+            "--env-var": "NSYS_NVTX_PROFILER_REGISTER_ONLY=0",
+        }
+        if capture.window:
+            trace = list(dict.fromkeys([*trace, "nvtx"]))
+            options["--capture-range"] = "nvtx"
+            options["--nvtx-capture"] = marks.WINDOW
+            options["--capture-range-end"] = "stop"
+        options["--trace"] = ",".join(trace)
+        for option, seconds in (("--delay", config.delay), ("--duration", config.duration)):
+            if seconds:
+                options[option] = f"{seconds:f}".rstrip("0").rstrip(".")
+        if config.gpu_metrics:
+            options |= self._gpu_metrics_option()
+        wishes = {
+            # Otherwise the kernels inside a graph are in no table.
+            "--cuda-graph-trace": "node" if "cuda" in trace else None,
+            "--discard-environment": "true",
+            # CPU sampling slows the step, and is barred in most containers.
+            "--sample": None if "-s" in config.given_options else "none",
+            "--cpuctxsw": None if {"-s", "--sample"} & {*config.given_options} else "none",
+        }
+        for option, value in wishes.items():
+            if value and self._supports(option) and option not in config.given_options:
+                options[option] = value
+        words = [f"{option}={value}" for option, value in options.items()]
+        return [str(self.tool.path), "profile", *words, *config.args]
+
+    def _gpu_metrics_option(self) -> dict[str, str]:
+        option = "--gpu-metrics-devices"
+        if not self._supports(option):
+            option = "--gpu-metrics-device"
+        visible_only = self.tool.path.exists() and "cuda-visible" in self._help.get(option, "")
+        return {option: "cuda-visible" if visible_only else "all"}
+
+    def collect(self, capture: Capture, folder: RunFolder, outcome: Outcome, log: str) -> Collected:
+        from runner.analysis.nsys import convert_raw_stream
+
+        collected = Collected(
+            cut_short=nsys_failures.ended_by_duration(self.config.duration, outcome)
+        )
+        for stream in sorted(folder.reports.glob(f"{capture.name}*.qdstrm")):
+            try:
+                if not stream.with_suffix(".nsys-rep").exists():
+                    convert_raw_stream(stream, self.tool.path, stream.with_suffix(".nsys-rep"))
+                stream.unlink()
+            except RunnerError as error:
+                collected.findings.append(nsys_failures.not_converted(error))
+                collected.reports.append(self._report(stream, folder))
+        files = sorted(folder.reports.glob(f"{capture.name}*.nsys-rep"))
+        collected.reports += [self._report(file, folder) for file in files]
+        collected.findings += nsys_failures.explain(
+            log, outcome, bool(collected.reports), bool(capture.window), self.config.delay
+        )
+        return collected
+
+    def _report(self, file: Path, folder: RunFolder) -> Report:
+        viewer = f"nsys-ui {dotted(self.tool.version[:2])} or later"
+        return Report(str(file.relative_to(folder.path)), viewer)
+
+    def analyse(self, folder: RunFolder, reports: list[Report], context: RunContext) -> Analysis:
+        from runner.analysis.nsys import analyze_reports
+
+        files = [folder.path / report.path for report in reports]
+        analysis = analyze_reports(files, [self.tool.path], context)
+        analysis.findings += nsys_failures.check_steps(analysis, context.steps)
+        return analysis

@@ -1,0 +1,107 @@
+"""The ways nsys fails, most of them with exit code 0, each as a finding with its fix."""
+
+import re
+
+from runner.errors import RunnerError
+from runner.logs import tail
+from runner.processes import Outcome
+from runner.record import marks
+from runner.record.result import Analysis, Finding
+from runner.record.units import show
+
+ANOTHER_NSYS = "Try another nsys, with profiler.version or profiler.path."
+# A line of nsys's output, then the finding's code and its fix.
+MESSAGES = (
+    (
+        r"ERR_NVGPUCTRPERM|[Ii]nsufficient privilege",
+        "counter_permission",
+        "Sampling GPU metrics needs root, or NVreg_RestrictProfilingToAdminUsers=0 as an option "
+        "of the nvidia module. Or leave out profiler.gpu_metrics.",
+    ),
+    (
+        r"Illegal --gpu-metrics|None of the installed GPUs are supported",
+        "gpu_metrics_unsupported",
+        "Leave out profiler.gpu_metrics; it needs a Turing or later GPU that nothing else samples.",
+    ),
+    (
+        r"No space left|Failed to create|Substitution error",
+        "report_not_written",
+        "Make sure that output_dir and TMPDIR exist, can be written and have room.",
+    ),
+    (
+        r"unrecognised option|is ambiguous|Illegal .* argument|[Ii]nvalid .*(argument|value)",
+        "profiler_option_refused",
+        "Compare profiler.args and profiler.trace with nsys profile --help.",
+    ),
+)
+
+
+def ended_by_duration(duration: float | None, outcome: Outcome) -> bool:
+    """nsys then stops the workload and returns 143, or 0 if the workload is slow to go."""
+    stopped_by_nsys = (
+        outcome.workload.stopped if outcome.workload else outcome.wrapper_code in (0, 143)
+    )
+    return duration is not None and outcome.stop is None and stopped_by_nsys
+
+
+def not_converted(error: RunnerError) -> Finding:
+    return Finding(
+        "report_not_converted", "error", f"The raw capture is kept. {error.cause}", error.fix
+    )
+
+
+def explain(
+    log: str, outcome: Outcome, has_report: bool, windowed: bool, delay: float | None
+) -> list[Finding]:
+    if has_report:
+        if outcome.hung:
+            message = "nsys hung after the workload ended, and was killed."
+            return [Finding("profiler_hung", "warning", message, ANOTHER_NSYS)]
+        if barred := re.search(r".*(sampling|context switch).*(not supported|disabling).*", log):
+            fix = "Set kernel.perf_event_paranoid to 2 or less; in a container add SYS_ADMIN."
+            return [Finding("cpu_sampling_unavailable", "warning", barred[0].strip(), fix)]
+        return []
+    if outcome.stop or (
+        outcome.workload and outcome.workload.code and not outcome.workload.stopped
+    ):
+        return []  # the workload's own failure is the cause, and is reported
+    return [_why_no_report(log, outcome, windowed, delay)]
+
+
+def _why_no_report(log: str, outcome: Outcome, windowed: bool, delay: float | None) -> Finding:
+    def error(code: str, message: str, fix: str) -> Finding:
+        return Finding(code, "error", message, fix)
+
+    for pattern, code, fix in MESSAGES:
+        if line := re.search(rf".*(?:{pattern}).*", log):
+            return error(code, f"nsys wrote no report: {line[0].strip()}", fix)
+    if outcome.hung:
+        return error("profiler_hung", "nsys hung before it wrote the report.", ANOTHER_NSYS)
+    ran_for = outcome.workload.wall_time_s if outcome.workload else None
+    if delay and ran_for is not None and ran_for < delay + 1:
+        return error(
+            "delay_too_long",
+            f"The workload ended after {show(ran_for, 's')}, before profiler.delay={delay:g} did.",
+            "Shorten the delay, or leave it out to capture the steady steps or the whole program.",
+        )
+    if ran_for is not None and (windowed or "No reports were generated" in log):
+        name = f"The NVTX range {marks.WINDOW}" if windowed else "The range in profiler.args"
+        return error(
+            "capture_range_never_opened",
+            f"{name} never opened, so nothing was captured.",
+            "Capture the whole process with profiler.whole=true and no capture range.",
+        )
+    said = tail(log, 6) or "nothing"
+    return error(
+        "no_report",
+        f"nsys returned {outcome.wrapper_code} and no report. It said: {said}",
+        ANOTHER_NSYS,
+    )
+
+
+def check_steps(analysis: Analysis, expected: int | None) -> list[Finding]:
+    found = int(analysis.metrics.get("profile/steps", 0))
+    if expected is None or found == expected:
+        return []
+    message = f"The report holds {found} marked steps, where the workload ran {expected}."
+    return [Finding("steps_missing_from_report", "error", message, ANOTHER_NSYS)]

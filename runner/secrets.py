@@ -1,0 +1,100 @@
+"""Keeps tokens and passwords out of everything that the runner writes."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+from typing import Any, TypeVar, cast
+from urllib.parse import unquote
+
+from runner.record.values import flattened
+
+Value = TypeVar("Value")
+
+MASK = "***"
+# Masking a shorter value wherever it occurs would garble ordinary text.
+SHORTEST_MASKED_ANYWHERE = 6
+SECRET_NAME = re.compile(
+    r"(token|secret|passw(or)?d|passphrase|credentials?|(api|access|private)key|authorization)"
+    r"(?![a-z])|[^a-z](key|pass|pwd|pat|auth|cookie)$|access.key",
+    re.IGNORECASE,
+)
+# An LLM's settings, which are named like secrets and are none.
+TOKEN_SETTING = re.compile(
+    r"(eos|bos|pad|stop|first|per|max).token|token.(count|limit|ids?)\b", re.I
+)
+URL_LOGIN = re.compile(r"://[^\s/:@]*:([^\s/]+)@|https?://([^\s/:@]+)@")
+ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]+)(?:=|: ?)["']?(?:Bearer |Basic )?([^\s"'&,]+)""")
+WELL_KNOWN = re.compile(r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|nvapi-|AKIA)[\w-]{16,}")
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(SECRET_NAME.search(name)) and not TOKEN_SETTING.search(name)
+
+
+class Secrets:
+    """Learns secret values from the environment, the command line and the config."""
+
+    def __init__(
+        self, environment: Mapping[str, str], words: Iterable[str], config: Mapping[str, Any]
+    ) -> None:
+        self._values: set[str] = set()
+        self._learn_words(list(words))
+        for name, value in [*environment.items(), *flattened(config).items()]:
+            if isinstance(value, list):
+                self._learn_words([str(word) for word in value])
+            elif isinstance(value, str):
+                self._learn(name, value)
+                self._learn_words([value])
+
+    def hide(self, value: Value) -> Value:
+        """The same text, or the same nest of lists and dicts, with secrets masked."""
+        return cast(Value, self._hide("", value))
+
+    def _hide(self, name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._hide(str(key), one) for key, one in value.items()}
+        if isinstance(value, list | tuple):
+            flags = [word if _is_flag(word) else "" for word in value]
+            return [self._hide(flag, one) for flag, one in zip(["", *flags], value, strict=False)]
+        if not isinstance(value, str):
+            return value
+        if value in self._values and is_secret_name(name):
+            return MASK
+        for secret in sorted(self._values, key=len, reverse=True):
+            if len(secret) >= SHORTEST_MASKED_ANYWHERE:
+                value = value.replace(secret, MASK)
+            else:
+                value = ASSIGNMENT.sub(self._mask_assignment, value)
+        return URL_LOGIN.sub(_mask_login, value)
+
+    def _mask_assignment(self, found: re.Match[str]) -> str:
+        if found[2] in self._values and is_secret_name(found[1]):
+            return found[0].removesuffix(found[2]) + MASK
+        return found[0]
+
+    def _learn(self, name: str, value: str) -> None:
+        is_setting = value.lower() in ("", "true", "false", "none", "null") or _is_flag(value)
+        if is_secret_name(name) and not is_setting and not os.path.exists(value):
+            self._values.add(value)
+
+    def _learn_words(self, words: list[str]) -> None:
+        for word in words:
+            for found in URL_LOGIN.finditer(word):
+                password = found[1] or found[2]
+                self._values |= {password, unquote(password)}
+            for found in ASSIGNMENT.finditer(word):
+                self._learn(found[1], found[2])
+                self._learn_words([found[2]] if "=" in found[2][:200] else [])
+            self._values.update(WELL_KNOWN.findall(word))
+        for flag, value in pairwise(part for word in words for part in word.split()):
+            if _is_flag(flag):
+                self._learn(flag, value.strip("'\""))
+
+
+def _is_flag(word: object) -> bool:
+    return isinstance(word, str) and word.startswith("--") and "=" not in word
+
+
+def _mask_login(found: re.Match[str]) -> str:
+    return found[0].removesuffix(f"{found[1] or found[2]}@") + f"{MASK}@"

@@ -1,0 +1,124 @@
+"""What every workload provides. A new one is a dataclass like these and a YAML file naming it."""
+
+import json
+import signal
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from runner.config.section import Problem, Section, one_of
+from runner.installs import Install
+from runner.logs import tail
+from runner.platforms.platform import Site
+from runner.record.folder import PassFolder, RunFolder
+from runner.record.result import Analysis, Finding
+from runner.shipped import DRIVERS
+
+
+@dataclass(frozen=True)
+class Window:
+    """Asks for a short pass: the warm-up, then `steps` inside the NVTX window."""
+
+    # None: the workload's own `profile_steps`.
+    steps: int | None = None
+    # For a workload that generates tokens. None: its own `output_tokens`.
+    output_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One process, as plain data."""
+
+    command: list[str]
+    cwd: str
+    # Added to the user's variables.
+    env: dict[str, str] = field(default_factory=dict)
+    # Written as JSON just before it starts, by path.
+    files: dict[str, Any] = field(default_factory=dict)
+    # How many steps its window holds.
+    window_steps: int | None = None
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A process that ended by itself."""
+
+    folder: PassFolder
+    exit_code: int
+    # When it started, on the clock of `time.monotonic`.
+    started: float
+    # Both ends of its output, and a file with all of it.
+    log: str
+    output: Path
+    window: Window | None
+
+
+@dataclass(kw_only=True)
+class Workload(Section, ABC):
+    device: str = "auto"
+
+    primary_metric: ClassVar[str] = "process/wall_time_s"
+    # The time of one marked step. None for a workload whose process opens no NVTX window.
+    step_metric: ClassVar[str | None] = None
+    generates_tokens: ClassVar[bool] = False
+    # For what may be long or have side effects.
+    only_profiled_by_default: ClassVar[bool] = False
+
+    def problems(self) -> Iterator[Problem]:
+        yield from one_of("workload.device", self.device, ("auto", "cuda", "cpu"))
+
+    def check(self, site: Site) -> list[Install]:
+        """Called first. Raises if it cannot run here, changes nothing, and says what it needs."""
+        return []
+
+    def prepare(self, site: Site, folder: RunFolder) -> dict[str, str]:
+        """Called once, after the installs and before any timing. Returns provenance."""
+        return {}
+
+    @abstractmethod
+    def launch(
+        self, site: Site, run: RunFolder, folder: PassFolder, window: Window | None
+    ) -> Launch:
+        """Changes nothing, since a dry run calls it too."""
+
+    def read(self, site: Site, finished: Finished) -> Analysis:
+        """The pass's metrics and samples. A finding of severity error fails the pass."""
+        return Analysis(findings=[exit_finding(finished)] if finished.exit_code else [])
+
+
+def exit_finding(finished: Finished) -> Finding:
+    code = finished.exit_code
+    how = f"exited with code {code}"
+    fix = f"Its output is in {finished.folder.log}."
+    if code - 128 in signal.valid_signals():
+        how += f" ({signal.strsignal(code - 128)})"
+    if code - 128 == signal.SIGKILL:
+        fix = f"The kernel kills a process when memory runs out: see dmesg. {fix}"
+    return Finding(
+        "workload_failed", "error", f"The workload {how}.\n{tail(finished.log)}".strip(), fix
+    )
+
+
+def driver_launch(
+    python: Path, driver: str, folder: PassFolder, settings: dict[str, Any], **more: Any
+) -> Launch:
+    """Runs `main(settings, events)` of a module in runner/drivers, in the pass's work folder."""
+    settings_file = str(folder.work / "driver.json")
+    return Launch(
+        [str(python), str(DRIVERS / "start.py"), driver, settings_file, str(folder.events)],
+        str(folder.work),
+        files={settings_file: settings, **more.pop("files", {})},
+        **more,
+    )
+
+
+def read_events(folder: PassFolder) -> dict[str, list[dict[str, Any]]]:
+    """By kind. A last line that a crash cut short is left out."""
+    events: dict[str, list[dict[str, Any]]] = {}
+    if folder.events.exists():
+        for line in folder.events.read_text().split("\n")[:-1]:
+            event = json.loads(line)
+            events.setdefault(event.pop("event"), []).append(event)
+    return events

@@ -1,0 +1,132 @@
+"""Any program, run in the user's own folder."""
+
+import math
+import os
+import re
+import shlex
+import shutil
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from runner.config.section import Problem
+from runner.errors import RunnerError
+from runner.installs import Install
+from runner.logs import chunks
+from runner.platforms.platform import Site
+from runner.provenance import digest
+from runner.record.folder import PassFolder, RunFolder
+from runner.record.result import Analysis, Finding
+from runner.workloads.base import Finished, Launch, Window, Workload
+
+SHELL_OPERATORS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
+
+
+def words_of(command: Any) -> list[str]:
+    """Hydra reads the program `true` as a boolean and the word `1` as a number."""
+
+    def text(word: Any) -> str:
+        return str(word).lower() if isinstance(word, bool) else str(word)
+
+    if command is None:
+        return []
+    return list(map(text, command)) if isinstance(command, list) else shlex.split(text(command))
+
+
+def command_problems(key: str, command: Any) -> Iterator[Problem]:
+    in_a_shell = "Put the program after --; for shell syntax, use -- sh -c '...'."
+    try:
+        words = words_of(command)
+    except ValueError as error:
+        yield Problem(f"{key} cannot be split into words: {error}.", in_a_shell)
+        return
+    if not words:
+        yield Problem(f"{key} names no program.", "Put one after --, as in: -- ./a.out --n=1")
+    elif isinstance(command, str) and SHELL_OPERATORS.intersection(words):
+        yield Problem(f"{key} holds shell syntax, but no shell runs it.", in_a_shell)
+
+
+def find_program(program: str) -> Path:
+    if found := shutil.which(program):
+        return Path(found)
+    fix = "Check its name and PATH. Give each word separately; for shell syntax use sh -c '...'."
+    if os.path.isfile(program):
+        path = shlex.quote(os.path.join(".", program))
+        fix = f"Write {path}." if os.access(program, os.X_OK) else f"Run chmod +x {path}."
+    raise RunnerError(f"There is no program {program!r} to run.", fix, "program_not_found")
+
+
+@dataclass(kw_only=True)
+class Command(Workload):
+    command: Any = None
+    metrics: dict[str, str] = field(default_factory=dict)
+
+    only_profiled_by_default: ClassVar[bool] = True
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        yield from command_problems("workload.command", self.command)
+        for name, pattern in self.metrics.items():
+            key = f"workload.metrics.{name}"
+            if not re.fullmatch(r"\w[\w-]{0,99}", name):
+                yield Problem(f"{key} is not a valid name.", "Use letters, digits, _ and -.")
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                yield Problem(
+                    f"{key} is not a regular expression: {error}.", "Use Python's syntax."
+                )
+
+    def check(self, site: Site) -> list[Install]:
+        find_program(words_of(self.command)[0])
+        return []
+
+    def prepare(self, site: Site, folder: RunFolder) -> dict[str, str]:
+        program, *arguments = words_of(self.command)
+        path = find_program(program)
+        facts = {"program.path": str(path.absolute()), "program.sha256": digest([path])}
+        if files := [Path(word) for word in arguments if os.path.isfile(word)]:
+            facts["input.sha256"] = digest(files)
+        return facts
+
+    def launch(
+        self, site: Site, run: RunFolder, folder: PassFolder, window: Window | None
+    ) -> Launch:
+        return Launch(words_of(self.command), os.getcwd())
+
+    def read(self, site: Site, finished: Finished) -> Analysis:
+        analysis = super().read(site, finished)
+        if analysis.findings or not self.metrics:
+            return analysis
+        matched = self._last_matches(finished.output)
+        for name, pattern in self.metrics.items():
+            try:
+                value = float(matched.get(name, "nan"))
+            except ValueError:
+                value = math.nan
+            if math.isfinite(value):
+                analysis.metrics[f"command/{name}"] = value
+                continue
+            seen = (
+                f"{matched[name][:80]!r}, which is not a number" if name in matched else "nothing"
+            )
+            analysis.findings.append(
+                Finding(
+                    "metric_not_found",
+                    "warning",
+                    f"The pattern for {name}, {pattern}, matched {seen}.",
+                    "Compare it with output.log; its first group must hold only the number.",
+                )
+            )
+        return analysis
+
+    def _last_matches(self, output: Path) -> dict[str, str]:
+        patterns = {name: re.compile(one, re.MULTILINE) for name, one in self.metrics.items()}
+        matched = {}
+        for text in chunks(output):
+            for name, pattern in patterns.items():
+                for last in deque(pattern.finditer(text), maxlen=1):
+                    matched[name] = last[pattern.groupindex.get(name, min(1, pattern.groups))] or ""
+        return matched

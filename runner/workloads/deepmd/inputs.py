@@ -1,0 +1,156 @@
+"""A user's DeePMD input, read and rewritten for a short run that writes only in its own folder."""
+
+import copy
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from runner.errors import UsageError
+
+CURVE_FILE = "lcurve.out"
+MOST_BYTES = 64 << 20
+# Keys, at any depth, whose values are files that DeePMD reads.
+READ_PATHS = (
+    *("systems", "use_srtab", "tab_file", "model_name", "model_file"),
+    *("map_file", "config_file", "weight_file"),
+)
+DROPPED_FROM_TRAINING = (
+    *("stop_batch", "num_step", "num_steps", "numb_step"),
+    *("numb_epoch", "num_epoch", "num_epochs", "numb_epochs"),
+    # These write where the user's real training does, or add work that is not training.
+    *("stat_file", "stat_file_mode", "save_dir", "save_ckpt", "change_bias_after_training"),
+    *("profiling", "profiling_file", "enable_profiler", "tensorboard", "tensorboard_log_dir"),
+)
+
+
+class Loader(yaml.SafeLoader):
+    """Reads 5e-3 as the number that people mean; YAML 1.1 wants 5.0e-3."""
+
+
+Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def load(path: Path) -> dict[str, Any]:
+    """The input with every path in it made absolute."""
+    fix = "Give the JSON or YAML file that you would pass to dp train."
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise UsageError(f"workload.input={path} is over {MOST_BYTES >> 20} MB.", fix)
+        is_yaml = path.suffix.lower() in (".yaml", ".yml")
+        content = yaml.load(path.read_bytes(), Loader) if is_yaml else json.loads(path.read_bytes())
+        # DeePMD is given JSON: this refuses what that cannot hold, and undoes YAML's shared nodes.
+        content = json.loads(json.dumps(content, allow_nan=False))
+    except OSError as error:
+        raise UsageError(f"Could not read workload.input={path}: {error.strerror}.", fix) from None
+    except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
+        raise UsageError(
+            f"workload.input={path} is not valid: {error}",
+            "Correct that place and save it as UTF-8. JSON allows no comments or trailing commas.",
+        ) from None
+    for section in ("model", "training"):
+        if not (isinstance(content, dict) and isinstance(content.get(section), dict)):
+            raise UsageError(f"workload.input={path} has no {section!r} section.", fix)
+    for mapping in _mappings(content):
+        for key in mapping.keys() & READ_PATHS:
+            value = mapping[key]
+            if isinstance(value, list):
+                mapping[key] = [_locate(str(one), key, path) for one in value]
+            elif isinstance(value, str) and value.lower() not in ("", "none"):
+                mapping[key] = _locate(value, key, path)
+    if not data_paths(content):
+        raise UsageError(
+            f"workload.input={path} names no data.", "Add training.training_data.systems."
+        )
+    return dict(content)
+
+
+def _locate(name: str, key: str, source: Path) -> str:
+    """DeePMD looks in the working folder, which people mean to be the input's own."""
+    file, hash_sign, hdf5_group = name.partition("#")
+    folders = dict.fromkeys([source.parent.absolute(), Path.cwd()])
+    for folder in folders:
+        if (folder / name).exists():
+            return str((folder / name).resolve())
+        if hash_sign and (folder / file).is_file():
+            return f"{(folder / file).resolve()}#{hdf5_group}"
+    raise UsageError(
+        f"{source} names {name!r} under {key}, which is not in {' or '.join(map(str, folders))}.",
+        "Correct the path; a relative one starts at the input file's folder.",
+    )
+
+
+def data_paths(content: dict[str, Any]) -> list[Path]:
+    names: list[str] = []
+    for mapping in _mappings(content["training"]):
+        systems = mapping.get("systems") or []
+        names += systems if isinstance(systems, list) else [str(systems)]
+    paths = (Path(name if Path(name).exists() else name.partition("#")[0]) for name in names)
+    return list(dict.fromkeys(paths))
+
+
+def for_benchmark(
+    source: dict[str, Any],
+    total_steps: int,
+    validate_every: int,
+    precision: str | None,
+    batch_size: int | None,
+) -> dict[str, Any]:
+    content = copy.deepcopy(source)
+    content.pop("validating", None)
+    training = content["training"]
+    for mapping in _mappings(training):
+        for key in (*DROPPED_FROM_TRAINING, "num_epoch_dict"):
+            mapping.pop(key, None)
+        if batch_size and isinstance(mapping.get("training_data"), dict):
+            mapping["training_data"]["batch_size"] = batch_size
+    training.update(
+        numb_steps=total_steps,
+        disp_freq=validate_every,
+        disp_file=CURVE_FILE,
+        disp_training=True,
+        time_training=True,
+        save_freq=total_steps + 1,
+    )
+    for mapping in _mappings(content):
+        # The learning rate's own warm-up must be shorter than the training.
+        if isinstance(mapping.get("warmup_steps"), int):
+            mapping["warmup_steps"] = min(mapping["warmup_steps"], total_steps - 1)
+    if precision:
+        for network in _networks(content["model"], "descriptor", "fitting_net"):
+            network["precision"] = precision
+    return content
+
+
+def needs_neighbour_statistics(content: dict[str, Any]) -> bool:
+    """They can take minutes, and matter only where DeePMD chooses `sel` itself."""
+    for descriptor in _networks(content["model"], "descriptor"):
+        sizes = [
+            value
+            for one in _mappings(descriptor)
+            for key, value in one.items()
+            if key.endswith("sel")
+        ]
+        if not sizes or any(isinstance(size, str) for size in sizes):
+            return True
+    return "shared_dict" in content["model"]
+
+
+def _networks(model: dict[str, Any], *keys: str) -> list[dict[str, Any]]:
+    """A hybrid descriptor stands for its parts."""
+    found = [one[key] for one in _mappings(model) for key in keys if isinstance(one.get(key), dict)]
+    return [part for network in found for part in network.get("list", [network])]
+
+
+def _mappings(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _mappings(item)

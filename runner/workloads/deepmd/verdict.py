@@ -1,0 +1,126 @@
+"""Whether a training really succeeded, from DeePMD's log and learning curve."""
+
+import math
+import re
+
+from runner.record.result import Finding, Row
+
+Curve = list[dict[str, float]]
+
+# Each metric's columns in the learning curve, the preferred one first.
+CURVE_COLUMNS = {
+    "train/force_rmse": ("rmse_f_val", "rmse_f_trn"),
+    "train/loss": ("rmse_trn",),
+    "train/validation_loss": ("rmse_val",),
+}
+# Other columns hold nan when the data merely lacks that label. A task's name may follow.
+TOTAL_LOSS = re.compile(r"(rmse|mae)_(trn|val)")
+BLOW_UP_FACTOR = 1e4
+LOWER_THE_RATE = "Lower learning_rate.start_lr, or check the data's labels and units."
+USE_THE_PINS = "or leave out workload.python to use a pinned environment."
+# A line of the log, then the finding's code and its fix.
+FAILURES = (
+    (r"NaN detected at batch|[Nn]on-finite gradient", "diverged", LOWER_THE_RATE),
+    (
+        r"^dargs\.\S+Error: ",
+        "invalid_input",
+        "Correct that key; it must suit this version and back end of DeePMD-kit.",
+    ),
+    (r"^FileNotFoundError: ", "missing_data", "Correct that path in the input."),
+    (
+        r"The version of (PyTorch|TensorFlow) used to compile",
+        "framework_mismatch",
+        f"Install the version that it names, {USE_THE_PINS}",
+    ),
+    (
+        r"^\S*(ModuleNotFound|PackageNotFound)Error: ",
+        "missing_package",
+        f"Install that package, choose another workload.backend, {USE_THE_PINS}",
+    ),
+    (
+        r"^\S*(OutOfMemoryError|ResourceExhaustedError|MemoryError)",
+        "out_of_memory",
+        "Lower workload.batch_size or workload.atoms, or use workload.precision=float32.",
+    ),
+    (
+        r"^jax\.errors\.ConcretizationTypeError",
+        "unsupported_model",
+        "Set type_one_side in the descriptor, or use workload.backend=tf or pt.",
+    ),
+    (
+        r"undefined value _scripted_functional",
+        "profiler_broke_torchscript",
+        "Drop --pytorch=functions-trace from profiler.args.",
+    ),
+    (
+        r"Distributed package doesn't have NCCL",
+        "no_nccl",
+        "Several ranks need a CUDA build of PyTorch and a GPU each.",
+    ),
+)
+
+
+def parse_curve(text: str) -> Curve:
+    lines = [line.split() for line in text.splitlines() if line.strip()]
+    columns = [word for word in lines[0] if word != "#"] if lines else []
+    curve = []
+    for words in lines:
+        try:
+            curve.append(dict(zip(columns, map(float, words), strict=True)))
+        except ValueError:
+            continue  # a comment, or a row that a crash cut short
+    return curve
+
+
+def curve_metrics(curve: Curve) -> list[Row]:
+    rows = []
+    for point in curve:
+        row: Row = {"step": int(point["step"])}
+        for metric, columns in CURVE_COLUMNS.items():
+            value = next((point[column] for column in columns if column in point), math.nan)
+            if math.isfinite(value):
+                row[metric] = value
+        rows.append(row)
+    return rows
+
+
+def judge(log: str, curve: Curve, exit_code: int, wants_gpu: bool) -> Finding | None:
+    """None when it went well, or failed for a reason that is not known here."""
+    device = re.search(r"computing device: +(\S+)", log, re.IGNORECASE)
+    if wants_gpu and device and "cpu" in device[1].lower():
+        return Finding(
+            "cpu_fallback",
+            "error",
+            "The run was meant for CUDA, but DeePMD chose the CPU.",
+            "Its framework has no CUDA build or cannot load CUDA's libraries: see output.log, "
+            f"{USE_THE_PINS} To measure the CPU, set workload.device=cpu.",
+        )
+    last_lines = log.splitlines()[:-500:-1] if exit_code else []
+    for pattern, code, fix in FAILURES:
+        for line in last_lines:
+            if re.search(pattern, line):
+                return Finding(code, "error", f"DeePMD stopped: {line.strip()[:600]}", fix)
+    return _divergence(curve) or _unrelated_ranks(log)
+
+
+def _divergence(curve: Curve) -> Finding | None:
+    for point in curve:
+        for column in filter(TOTAL_LOSS.match, point):
+            loss, first = point[column], curve[0][column]
+            blown_up = point is curve[-1] and loss > BLOW_UP_FACTOR * first > 0
+            if blown_up or not math.isfinite(loss):
+                message = f"Training diverged: {column} is {loss:g} at step {point['step']:.0f}."
+                return Finding("diverged", "error", message, LOWER_THE_RATE)
+    return None
+
+
+def _unrelated_ranks(log: str) -> Finding | None:
+    trainings = len(re.findall(r"DEEPMD INFO +running on:", log, re.IGNORECASE))
+    if trainings < 2 or re.search(r"DEEPMD INFO +(Rank: \d+/|world size)", log, re.IGNORECASE):
+        return None
+    return Finding(
+        "ranks_not_parallel",
+        "error",
+        f"{trainings} processes each trained a model of their own.",
+        "Use torchrun with the PyTorch back end, or install Horovod for TensorFlow under mpirun.",
+    )

@@ -1,0 +1,201 @@
+"""The `deepmd` config, its process, and the metrics from its steps."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from runner.config.section import Problem, one_of, within
+from runner.errors import RunnerError, UsageError
+from runner.installs import Install
+from runner.platforms.environments import (
+    Environment,
+    importable,
+    pinned_environment,
+    users_environment,
+)
+from runner.platforms.platform import Site
+from runner.provenance import digest, source_state
+from runner.record.folder import PassFolder, RunFolder
+from runner.record.result import Analysis, Finding
+from runner.workloads.base import (
+    Finished,
+    Launch,
+    Window,
+    Workload,
+    driver_launch,
+    exit_finding,
+    read_events,
+)
+from runner.workloads.deepmd import argon, inputs, verdict
+
+FRAMEWORKS = {"tf": "tensorflow", "pt": "torch"}
+MOST_STEPS = 1_000_000
+MOST_ATOMS_IN_A_BATCH = 2_000_000
+
+
+@dataclass(kw_only=True)
+class DeePMD(Workload):
+    input: str | None
+    steps: int
+    warmup: int
+    profile_steps: int
+    python: str | None
+    backend: str
+    version: str
+    precision: str | None
+    batch_size: int | None
+    atoms: int | None
+    embedding: list[int] | None
+    fitting: list[int] | None
+
+    primary_metric: ClassVar[str] = "train/step_time_s"
+    step_metric: ClassVar[str | None] = "train/step_time_s"
+
+    def __post_init__(self) -> None:
+        if self.input is None:
+            for key, default in argon.DEFAULTS.items():
+                if getattr(self, key) is None:
+                    setattr(self, key, default)
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        yield from within("workload.steps", self.steps, 1, MOST_STEPS)
+        yield from within("workload.warmup", self.warmup, 1, MOST_STEPS)
+        yield from within("workload.profile_steps", self.profile_steps, 1, 1000)
+        yield from one_of("workload.backend", self.backend, ("auto", *FRAMEWORKS))
+        if self.version not in ("3", "3.2.0", "2", "2.2.11"):
+            yield from one_of("workload.version", self.version, ("3.2", "2.2"))
+        if self.version.startswith("2") and self.backend == "pt":
+            yield Problem("DeePMD-kit 2.2 has no PyTorch back end.", "Use workload.version=3.2.")
+        yield from one_of("workload.precision", self.precision, ("float32", "float64"))
+        yield from within("workload.atoms", self.atoms, 32, MOST_ATOMS_IN_A_BATCH // 2)
+        most_frames = max(1, MOST_ATOMS_IN_A_BATCH // max(self.atoms or 1, 1))
+        yield from within("workload.batch_size", self.batch_size, 1, most_frames)
+        for key, widths in (("embedding", self.embedding), ("fitting", self.fitting)):
+            if widths is not None and not (
+                widths and all(type(w) is int and w > 0 for w in widths)
+            ):
+                yield Problem(f"workload.{key} cannot be {widths}.", "List widths, as in [25,50].")
+        if self.input is not None:
+            for key in ("atoms", "embedding", "fitting"):
+                if getattr(self, key) is not None:
+                    cause = f"workload.{key} sizes the generated data set, not your input."
+                    yield Problem(cause, "Drop it, or drop workload.input.")
+            try:
+                self._users_input  # noqa: B018
+            except UsageError as error:
+                yield Problem(error.cause, error.fix)
+
+    @cached_property
+    def _users_input(self) -> dict[str, Any]:
+        return inputs.load(Path(self.input or "").expanduser())
+
+    def check(self, site: Site) -> list[Install]:
+        if self.python:
+            self._environment = users_environment(self.python)
+            self.backend = self._backend_of(self._environment)
+        else:
+            self.backend = "tf" if self.backend == "auto" else self.backend
+            self._environment = pinned_environment(f"deepmd{self.version[0]}_{self.backend}", site)
+        return [self._environment.install] if self._environment.install else []
+
+    def _backend_of(self, environment: Environment) -> str:
+        wanted = FRAMEWORKS if self.backend == "auto" else {self.backend: FRAMEWORKS[self.backend]}
+        present = importable(environment.python, ["deepmd", *wanted.values()])
+        usable = [backend for backend, module in wanted.items() if module in present]
+        if "deepmd" not in present or not usable:
+            missing = " or ".join(wanted.values()) if "deepmd" in present else "deepmd"
+            raise RunnerError(
+                f"{environment.python} cannot import {missing}.",
+                "Install it there, or leave out workload.python to use a pinned environment.",
+                "missing_package",
+            )
+        return usable[0]
+
+    def prepare(self, site: Site, folder: RunFolder) -> dict[str, str]:
+        if self.input is not None:
+            data = inputs.data_paths(self._users_input)
+            source = Path(self.input).expanduser()
+            return {"input.sha256": digest([source]), "input.data_sha256": digest(data)}
+        assert self.atoms and self.batch_size
+        argon.write_data(folder.inputs, self.atoms, self.batch_size)
+        return {"input.data_sha256": digest([folder.inputs])}
+
+    def _steps(self, window: Window | None) -> int:
+        return (window.steps or self.profile_steps) if window else self.steps
+
+    def launch(
+        self, site: Site, run: RunFolder, folder: PassFolder, window: Window | None
+    ) -> Launch:
+        steps = self._steps(window)
+        total = self.warmup + steps
+        validate_every = total if window else _validation_period(total)
+        if self.input is None:
+            source = argon.training_input(run.inputs, self.embedding or [], self.fitting or [])
+        else:
+            source = self._users_input
+        training = inputs.for_benchmark(
+            source, total, validate_every, self.precision, self.batch_size
+        )
+        skip = [] if inputs.needs_neighbour_statistics(training) else ["--skip-neighbor-stat"]
+        settings = {
+            "backend": self.backend,
+            "device": site.device,
+            "warmup": self.warmup,
+            "steps": steps,
+            "validate_every": validate_every,
+            "arguments": ["input.json", *skip],
+        }
+        return driver_launch(
+            self._environment.python,
+            "deepmd_train",
+            folder,
+            settings,
+            files={str(folder.work / "input.json"): training},
+            window_steps=steps if window else None,
+        )
+
+    def read(self, site: Site, finished: Finished) -> Analysis:
+        events = read_events(finished.folder)
+        steps = events.get("step", [])
+        curve_file = finished.folder.work / inputs.CURVE_FILE
+        curve = verdict.parse_curve(curve_file.read_text() if curve_file.exists() else "")
+        samples = [
+            {"step": one["step"], "warmup": one["warmup"], "train/step_time_s": one["time_s"]}
+            for one in steps
+        ]
+        analysis = Analysis(tables={"samples": samples, "curves": verdict.curve_metrics(curve)})
+        for environment in events.get("environment", []):
+            source = source_state(Path(environment["deepmd.path"]))
+            facts = environment | {f"deepmd.{name}": fact for name, fact in source.items()}
+            analysis.provenance = {name: fact for name, fact in facts.items() if fact}
+        measured = [one for one in steps if not one["warmup"]]
+        if failure := verdict.judge(finished.log, curve, finished.exit_code, site.on_gpu):
+            analysis.findings.append(failure)
+        elif finished.exit_code:
+            analysis.findings.append(exit_finding(finished))
+        elif len(measured) != self._steps(finished.window):
+            message = f"Saw {len(measured)} of {self._steps(finished.window)} training steps."
+            fix = (
+                "Use DeePMD-kit 2.2 or 3.x, with an optimiser that updates the weights once a step."
+            )
+            analysis.findings.append(Finding("steps_not_seen", "error", message, fix))
+        else:
+            seconds = math.fsum(one["time_s"] for one in measured)
+            last = analysis.tables["curves"][-1] if curve else {}
+            analysis.metrics = {
+                "train/step_time_s": seconds / len(measured),
+                "train/atom_steps_per_s": sum(one["atoms"] for one in measured) / seconds,
+                **{name: value for name, value in last.items() if name != "step"},
+                "process/startup_time_s": steps[0]["start"] - finished.started,
+            }
+        return analysis
+
+
+def _validation_period(total: int) -> int:
+    """It divides the total, since DeePMD reports no loss for a last partial period."""
+    shortest = min(total, max(10, total // 200))
+    return next(period for period in range(shortest, total + 1) if total % period == 0)
