@@ -57,15 +57,14 @@ def bare(cell: str) -> str:
     return re.sub(r"[\s'\u2019]|(?<=.)[({].*", "", cell)
 
 
-def decimal_marks(cells: Iterable[str]) -> set[str]:
+def decimal_mark(cells: Iterable[str]) -> str | None:
     """ncu prints in the user's locale, and never three decimals: 1,234 and 1.234 prove nothing."""
-    marks = set()
     for cell in cells:
         if found := re.search(r"^-?(?:0|\d{4,})([.,])|([.,])(?:\d\d?|\d{4,})(?:[eE].*)?$", cell):
-            marks.add(found[1] or found[2])
-        elif found := re.search(r"([.,])\d{3}([.,])\d{3}$", cell):
-            marks.add(found[2] if found[1] != found[2] else {".": ",", ",": "."}[found[2]])
-    return marks
+            return found[1] or found[2]
+        if found := re.search(r"([.,])\d{3}([.,])\d{3}$", cell):
+            return found[2] if found[1] != found[2] else {".": ",", ",": "."}[found[2]]
+    return None
 
 
 def number(cell: str, decimal_mark: str | None) -> float:

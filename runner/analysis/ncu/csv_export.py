@@ -42,8 +42,13 @@ def read_export(path: Path) -> Capture:
             entries = _entries(_rows(file, path), capture, path)
         except csv.Error:
             raise damaged(path) from None
-    marks = csv_cells.decimal_marks(text for one in entries for _, text, _ in one.cells.values())
-    mark = min(marks, key=".,".index, default=None)
+    if entries and not any(entry.cells for entry in entries):
+        raise RunnerError(
+            f"{path} names kernels but holds none of the counters that Runner reads.",
+            f"Analyse the .ncu-rep itself, or export it with: {EXPORT}",
+            "unreadable_report",
+        )
+    mark = csv_cells.decimal_mark(text for one in entries for _, text, _ in one.cells.values())
     for entry in entries:
         for name, (line, text, unit) in entry.cells.items():
             try:
@@ -160,9 +165,10 @@ class Table:
             return
         needed = self.position[self.value] + 1 if self.is_long else len(self.headings)
         if len(row) < needed:
-            if len(row) == 1:  # a number that the program printed
-                return
-            raise damaged(self.path)
+            # Else it is the program's own output, or a small table in a section's body.
+            if len(row) > self.position[self.kernel] + 1:
+                raise damaged(self.path)
+            return
         key = (*map(cell, IDENTITY), cell(self.kernel), *(c for c in row[:2] if ":" in c))
         if key not in self.known or not self.is_long:
             launch = Launch(cell(self.kernel), count=1 if self.counter == "id" else int(number))

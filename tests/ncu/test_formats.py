@@ -1,0 +1,163 @@
+import csv
+import io
+import subprocess
+
+import pytest
+import zstandard
+from hypothesis import given
+from hypothesis import strategies as st
+from support import corpus
+
+from runner.analysis.context import RunContext
+from runner.analysis.ncu import analyze_file, csv_cells
+from runner.errors import RunnerError
+
+T4 = "ncu/t4_wmma_4096_full.ncu-rep"
+TOTALS = ("gpu/kernel_launches", "gpu/kernel_time_s", "flops/tensor", "gpu/dram_bytes")
+
+
+def metrics_of(path):
+    return analyze_file(path, RunContext()).metrics
+
+
+def written(folder, content, name="export.csv"):
+    path = folder / name
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def exported(ncu, report, options):
+    command = [ncu, "--import", corpus(report), "--csv", *options.split()]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def as_csv(rows, delimiter=","):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows(rows)
+    return text.getvalue()
+
+
+def assert_same_totals(path, report, names=TOTALS):
+    found, right = metrics_of(path), metrics_of(corpus(report))
+    assert [found[name] for name in names] == pytest.approx([right[n] for n in names], rel=1e-3)
+
+
+@pytest.fixture(scope="module")
+def raw(ncu):
+    return exported(ncu, T4, "--page raw")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--page raw --print-units base --print-fp",
+        "--page raw --print-metric-instances values",
+        "--page raw --print-summary per-kernel",
+        "--print-details all --print-metric-name name",
+        "--print-details all --print-metric-name label-name",
+    ],
+)
+def test_an_export_gives_what_its_report_gives(ncu, tmp_path, options):
+    assert_same_totals(written(tmp_path, exported(ncu, T4, options)), T4)
+
+
+@pytest.mark.parametrize("options", ["", "--page raw", "--print-summary per-nvtx"])
+def test_nvtx_columns(ncu, tmp_path, options):
+    report = "ncu/rtx3070_nvtx_daxpy.ncu-rep"
+    assert_same_totals(written(tmp_path, exported(ncu, report, options)), report, TOTALS[:2])
+
+
+@pytest.mark.parametrize("options", ["", "--page raw"])
+def test_a_failed_launch_in_an_export(ncu, tmp_path, options):
+    report = "ncu/h800_flash_failed_launch.ncu-rep"
+    path = written(tmp_path, exported(ncu, report, options))
+    assert_same_totals(path, report, [*TOTALS[:2], "gpu/failed_launches"])
+
+
+def test_output_of_the_program_around_the_table(raw, tmp_path):
+    text = f'\ufeff==PROF== Connected\nsay "hi\n42\n{raw}42\nloss, 0.5\n==PROF== Disconnected\n'
+    assert_same_totals(written(tmp_path, text.replace("\n", "\r\n")), T4)
+
+
+def test_decimal_commas_and_semicolons(raw, tmp_path):
+    swap = str.maketrans(".,", ",.")
+    header, *rows = csv.reader(io.StringIO(raw))
+    rows = [[cell.translate(swap) if cell[:1].isdigit() else cell for cell in row] for row in rows]
+    assert_same_totals(written(tmp_path, as_csv([header, *rows], ";")), T4)
+
+
+@pytest.mark.parametrize("one_column_a_launch", [False, True])
+def test_the_guis_units_in_brackets(raw, tmp_path, one_column_a_launch):
+    header, units, *rows = csv.reader(io.StringIO(raw.replace("Kernel Name", "Function Name")))
+    rows.insert(0, [f"{h} [{u}]" if u else h for h, u in zip(header, units, strict=True)])
+    table = zip(*rows, strict=True) if one_column_a_launch else rows
+    assert_same_totals(written(tmp_path, as_csv(table)), T4)
+
+
+def test_exports_appended_to_one_file_add_up(raw, tmp_path):
+    assert metrics_of(written(tmp_path, raw * 2))["flops/tensor"] == 2 * 2 * 4096**3
+
+
+def test_counters_that_the_user_named_are_listed_by_kernel():
+    counters = analyze_file(corpus("ncu/per_kernel_summary.csv"), RunContext()).tables["counters"]
+    assert counters[0]["smsp__inst_executed_op_global_ld.sum [inst]"] == 100 * 46_875
+
+
+@pytest.mark.parametrize("name", ["report.ncu-repz", "renamed.ncu-rep", "caf\udce9.NCU-REPZ"])
+def test_compressed_reports(ncu, tmp_path, name):
+    made = tmp_path / "made.ncu-repz"
+    subprocess.run([ncu, "--import", corpus(T4), "-o", made], capture_output=True, check=True)
+    assert metrics_of(made.rename(tmp_path / name)) == metrics_of(corpus(T4))
+
+
+@pytest.mark.parametrize("kept", [0.00001, 0.001, 0.3, 0.7, 0.999999])
+@pytest.mark.parametrize("compressed", [False, True])
+def test_a_truncated_report_is_refused(tmp_path, kept, compressed):
+    whole = corpus(T4).read_bytes()
+    whole = zstandard.compress(whole) if compressed else whole
+    path = written(tmp_path, whole[: max(4, int(len(whole) * kept))], "cut.ncu-rep")
+    with pytest.raises(RunnerError, match="truncated"):
+        metrics_of(path)
+
+
+@pytest.mark.parametrize("name", ["b200_flash_raw_prof.csv", "gpt2_attention_details.csv"])
+@pytest.mark.parametrize("kept", [0.42, 0.7, 0.95])
+def test_a_truncated_export_is_refused(tmp_path, name, kept):
+    whole = corpus(f"ncu/{name}").read_bytes()
+    with pytest.raises(RunnerError, match="truncated"):
+        metrics_of(written(tmp_path, whole[: int(len(whole) * kept)]))
+
+
+def test_details_cut_at_the_end_of_a_line_are_refused(tmp_path):
+    lines = corpus("ncu/gpt2_attention_details.csv").read_text().splitlines(keepends=True)
+    with pytest.raises(RunnerError, match="truncated"):
+        metrics_of(written(tmp_path, "".join(lines[:-40])))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (b"NVR\0\2\0\0\0\x08\7", "no kernel launch"),
+        (b"NVR\0\2\0\0\0\x08\7" + bytes(4096), "damaged"),
+        (b"name,time\nfoo,1\n", "neither"),
+        (bytes(range(256)), "neither"),
+        (b"ID,Kernel Name,Colour\n0,foo,red\n", "none of the counters"),
+        (b"ID,Kernel Name,gpu__time_duration.sum\n,,us\n0,foo,soon\n", "line 3.*'soon'"),
+        (b"ID,Kernel Name,gpu__time_duration.sum\n0,foo,12\n", "line 2.*unit ''"),
+    ],
+)
+def test_other_files_are_refused_with_the_reason(tmp_path, content, message):
+    with pytest.raises(RunnerError, match=message):
+        metrics_of(written(tmp_path, content, "other.ncu-rep"))
+
+
+@given(
+    st.lists(st.integers(0, 10**15) | st.integers(0, 10**13).map(lambda n: n / 100), min_size=1),
+    st.sampled_from([",.", ".,", " ,", "'."]),
+)
+def test_numbers_in_any_locale(numbers, marks):
+    printed = [f"{n:,}" if isinstance(n, int) else f"{n:,.2f}" for n in numbers]
+    cells = [csv_cells.bare(text.translate(str.maketrans(",.", marks))) for text in printed]
+    mark = csv_cells.decimal_mark(cells)
+    assert [csv_cells.number(cell, mark) for cell in cells] == numbers
