@@ -19,7 +19,7 @@ WORK_IN_ARGUMENTS = (
     r"\bcutlass\w*_\d+x\d+\w*",
     r"(?<=LAMMPS_NS::)\w+|(?<=internal::scalar_)\w+(?=_op\b)",
     r"(?<=::kernel::)\w+|(?<=flash::)FlashAttn\w+|\b[wd]grad\w*|\bfprop\w*",
-    r"\b(?!gpu_|[AB]?Unary|Binary)\w+(?:Functor\w*|_functor|Ops|_kernel(?:_impl|_cuda)?|_cuda_out)\b",
+    r"\b(?!gpu_|[AB]?Unary|Binary)\w+(?:Functor\w*|_functor|Ops|_kernel(_impl|_cuda)?|_cuda_out)\b",
     r"(?:(?<=ParallelFor<)|(?<=ParallelReduce<))[\w:]*\w",
 )
 
@@ -33,8 +33,8 @@ DEEPMD = (
 KINDS = {
     "communication": r"nccl|nvshmem|\ball ?(reduce|gather)|reduce scatter|cross device reduce",
     "attention": r"attention|attn|\bflash|mha\b|sdpa|paged kv|ragged kv|merge states?\b",
-    "convolution": r"\bconv\b|convol|fprop|[dw]grad|winograd|implicit gemm|\b[sh]?cudnn .*\bn[nt] v"
-    r"|im col|col im",
+    "convolution": r"\bconv\b|convol|fprop|[dw]grad|winograd|implicit gemm"
+    r"|\b[sh]?cudnn .*\bn[nt] v|im col|col im",
     "GEMM": r"gem[mv]|mat ?mul|mul mat|matrix (mul|vector)|nvjet|marlin|\b(b|add)?mm\b|\blinear\b"
     r"|split ?k ?reduce|\bmyl .*\bfc\b",
     "reduction": r"reduc|softmax|norm\b|\bbn\b|pool|\b(cum)?sum\b|\bmean?\b|argm(ax|in)|\biam(ax|in)"

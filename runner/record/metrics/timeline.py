@@ -1,5 +1,83 @@
-"""Metrics that come from an Nsight Systems timeline."""
+"""Metrics that come from an Nsight Systems timeline. Times are summed over GPUs and ranks."""
 
 from runner.record.metrics.declaration import Metric
 
-METRICS: tuple[Metric, ...] = ()
+
+def _time(name: str, label: str, meaning: str) -> Metric:
+    return Metric(name, label, "s", "lower", meaning)
+
+
+def _sampled(name: str, label: str, what: str) -> Metric:
+    meaning = f"Mean sampled {what} while the GPU had work; needs `profiler.gpu_metrics=true`."
+    return Metric(name, label, "share", "higher", meaning)
+
+
+METRICS = (
+    _time("gpu/kernel_time_s", "kernel time", "Sum of the recorded kernels' durations."),
+    Metric("gpu/kernel_launches", "kernel launches", "", "lower", "Recorded kernel executions."),
+    _time("gpu/graph_time_s", "graph time", "Time in CUDA graphs whose kernels were not recorded."),
+    Metric("gpu/graph_launches", "graph launches", "", None, "Launches of those graphs."),
+    _time(
+        "gpu/busy_time_s",
+        "GPU busy",
+        "Time when any stream ran a kernel, graph, copy or memset; overlaps count once.",
+    ),
+    Metric(
+        "gpu/idle_share",
+        "GPU idle",
+        "share",
+        "lower",
+        "Time not busy, from the first GPU work or step to the last, under the profiler.",
+    ),
+    _time(
+        "gpu/idle_launch_time_s",
+        "idle: launch latency",
+        "Idle time after the host had begun to launch the next work.",
+    ),
+    _time(
+        "gpu/idle_sync_time_s",
+        "idle: host synchronisation",
+        "Idle time that the host could have avoided, had it not waited in a blocking call.",
+    ),
+    _time("gpu/idle_cpu_time_s", "idle: CPU work", "Idle time while the host did other work."),
+    _time("gpu/memcpy_time_s", "copy time", "Sum of the copies' durations, without memsets."),
+    _time("gpu/exposed_copy_time_s", "exposed copy time", "Time when only copies were running."),
+    Metric(
+        "gpu/imbalance_ratio",
+        "imbalance",
+        "ratio",
+        "lower",
+        "The busiest rank's or GPU's compute time over the mean; communication is left out.",
+    ),
+    _sampled("gpu/sm_active_share", "SMs active", "share of SMs with a warp in flight"),
+    _sampled("gpu/dram_read_share", "DRAM reads", "share of the peak DRAM bandwidth in reads"),
+    _sampled("gpu/dram_write_share", "DRAM writes", "share of the peak DRAM bandwidth in writes"),
+    _sampled("tensor_core/active_share", "tensor pipe active", "activity of the tensor pipe"),
+    Metric(
+        "tensor_core/time_share",
+        "tensor-core time",
+        "share",
+        "higher",
+        "Share of kernel time in kernels known to use tensor cores: a lower bound.",
+    ),
+    Metric(
+        "tensor_core/unknown_time_share",
+        "tensor-core use unknown",
+        "share",
+        None,
+        "Share of kernel time in kernels whose use of tensor cores is not known.",
+    ),
+    _time(
+        "phase/*_gpu_time_s",
+        "GPU time of a *",
+        "Mean duration of all GPU work launched in one `step`, `prefill` or `decode`.",
+    ),
+    Metric(
+        "phase/*_launches",
+        "launches in a *",
+        "",
+        "lower",
+        "Mean number of kernels and graphs launched in one.",
+    ),
+    _time("kernel/*_time_s", "*", "Total time of each of the ten largest kernels, by short name."),
+)

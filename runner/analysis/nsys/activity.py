@@ -1,0 +1,143 @@
+"""When each GPU was busy, and why it was idle."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from runner.analysis.nsys.arrays import Flags, Ints, distinct, running_total, sort_order
+from runner.analysis.nsys.cuda import NO_THREAD, Calls, Cuda, Work
+from runner.analysis.nsys.intervals import Spans, union, union_with_openers
+from runner.record.result import Row
+
+# Shorter gaps come from issuing launches; longer ones from other work on the CPU.
+LONG_GAP_NS = 1_000_000
+TIMELINE_BINS = 300
+
+Window = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class GpuActivity:
+    gpu: int
+    busy: Spans
+    figures: Row
+    timeline: list[Row]
+
+
+def activities(cuda: Cuda, overhead: Calls, window: Window, waits: Flags) -> list[GpuActivity]:
+    """`waits` marks the names of communication kernels, which spin while a peer is late."""
+    work = cuda.work
+    gpus = distinct(work.gpu).tolist()
+    found = []
+    for gpu in gpus:
+        mine = work.gpu == gpu
+        rows = np.flatnonzero(mine) if len(gpus) > 1 else slice(None)
+        busy, openers = union_with_openers(work.start[rows], work.end[rows])
+        threads = distinct(work.launch.thread[rows])
+        idle = _idle_causes(
+            busy,
+            work.launch.start[rows][openers],
+            work.launch.thread[rows][openers] == NO_THREAD,
+            _on_threads(cuda.blocking, threads),
+            _on_threads(overhead, threads),
+            window,
+        )
+        del openers
+        copies = np.flatnonzero(mine[work.copies])
+        mine[work.copies] = False
+        computing = _union_of(work, mine) if len(copies) else busy
+        useful = _union_of(work, mine & ~waits[work.name]) if waits.any() else computing
+
+        figures = {
+            "window_ns": window[1] - window[0],
+            "busy_ns": busy.total,
+            "compute_ns": useful.total,
+            "exposed_communication_ns": computing.total - useful.total,
+            "exposed_copy_ns": busy.total - computing.total,
+            "idle_ns": window[1] - window[0] - busy.total,
+            **idle,
+        }
+        for name, flags in (("pageable", work.pageable), ("unified", work.unified)):
+            chosen = copies[flags[copies]]
+            spans = _union_of(work, chosen + work.copies.start)
+            hidden = int(computing.overlap(spans.start, spans.end).sum())
+            figures[f"{name}_ns"] = spans.total
+            figures[f"exposed_{name}_ns"] = spans.total - hidden
+            figures[f"{name}_bytes"] = int(work.bytes[chosen].sum())
+        found.append(GpuActivity(gpu, busy, figures, _timeline(busy, computing, window)))
+    return found
+
+
+def _union_of(work: Work, rows: Flags | Ints) -> Spans:
+    return union(work.start[rows], work.end[rows])
+
+
+def _on_threads(calls: Calls, threads: Ints) -> tuple[Ints, Ints]:
+    chosen = np.isin(calls.thread, threads)
+    return calls.start[chosen], calls.end[chosen]
+
+
+def _idle_causes(
+    busy: Spans,
+    launched: Ints,
+    untraced: Flags,
+    blocking: tuple[Ints, Ints],
+    overhead: tuple[Ints, Ints],
+    window: Window,
+) -> Row:
+    """Splits every gap at the moment when the host began the call that ends it.
+
+    After that moment the gap is launch latency. Before it, the host was late: by as long as it was
+    held in blocking calls that returned during the gap, and for the rest through its own work.
+    """
+    gap_start = np.append(window[0], busy.end)
+    gap_end = np.append(busy.start, window[1])
+    untraced = np.append(untraced, False)
+    unknown = int((gap_end[untraced] - gap_start[untraced]).sum())
+    gap_end[untraced] = gap_start[untraced]
+    issued = np.append(launched, window[1])
+    np.clip(issued, gap_start, gap_end, out=issued)
+
+    profiler = union(*overhead)
+    latency = Spans(issued, gap_end)
+    profiler_in_launches = int(latency.overlap(profiler.start, profiler.end).sum())
+    launch = latency.total - profiler_in_launches
+    is_long = gap_end - gap_start >= LONG_GAP_NS
+    long_latency = Spans(issued[is_long], gap_end[is_long])
+    long_launch = long_latency.total - int(long_latency.overlap(profiler.start, profiler.end).sum())
+    del latency
+
+    late = np.flatnonzero(issued > gap_start)
+    gap_start, issued, is_long = gap_start[late], issued[late], is_long[late]
+    profiler_before = profiler.overlap(gap_start, issued)
+    host = issued - gap_start - profiler_before
+    call_start, call_end = blocking
+    order = sort_order(call_end)
+    returned, held = call_end[order], running_total((call_end - call_start)[order])
+    first = np.searchsorted(returned, gap_start)
+    last = np.searchsorted(returned, issued, side="right")
+    sync = np.minimum(host, held[last] - held[first])
+    cpu = host - sync
+    return {
+        "idle_launch_ns": launch,
+        "idle_sync_ns": int(sync.sum()),
+        "idle_cpu_ns": int(cpu.sum()),
+        "idle_profiler_ns": profiler_in_launches + int(profiler_before.sum()),
+        "idle_unknown_ns": unknown,
+        "sync_gaps": int(np.count_nonzero(sync)),
+        "long_gaps": int(np.count_nonzero(cpu[is_long])),
+        "long_gap_cpu_ns": int(cpu[is_long].sum()),
+        "short_gap_ns": launch - long_launch + int(cpu[~is_long].sum()),
+    }
+
+
+def _timeline(busy: Spans, computing: Spans, window: Window) -> list[Row]:
+    offsets = np.linspace(0, window[1] - window[0], TIMELINE_BINS + 1).astype(np.int64)
+    edges = distinct(offsets) + window[0]
+    compute = np.diff(computing.covered_until(edges))
+    copy = np.diff(busy.covered_until(edges)) - compute
+    cells = zip(*(one.tolist() for one in (edges[:-1], edges[1:], compute, copy)), strict=True)
+    return [
+        dict(zip(("start_ns", "end_ns", "compute_ns", "copy_ns"), row, strict=True))
+        for row in cells
+    ]

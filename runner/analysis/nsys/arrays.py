@@ -1,0 +1,70 @@
+"""Operations on arrays that numpy lacks."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.signedinteger[Any]]
+Flags = NDArray[np.bool_]
+
+
+def run_starts(values: Ints) -> Ints:
+    """Where each run of equal values begins."""
+    begins = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=begins[1:])
+    return np.flatnonzero(begins)
+
+
+def distinct(values: Ints) -> Ints:
+    """Sorted. Quick for threads and devices, whose values come in long runs."""
+    heads = np.sort(values[run_starts(values)])
+    return heads[run_starts(heads)]
+
+
+def factorize(ids: Ints) -> tuple[list[int], Ints]:
+    """The distinct ids, and each element's index among them."""
+    if len(ids) and ids.min() >= 0 and ids.max() < 2**24:
+        present = np.zeros(int(ids.max()) + 1, bool)
+        present[ids] = True
+        return np.flatnonzero(present).tolist(), (np.cumsum(present, dtype=np.int32) - 1)[ids]
+    values = distinct(ids)
+    return values.tolist(), np.searchsorted(values, ids).astype(np.int32)
+
+
+def sort_order(values: Ints) -> Ints | slice:
+    """An index that sorts stably. Events mostly come in order, and then it copies nothing."""
+    in_order = (values[1:] >= values[:-1]).all()
+    return slice(None) if in_order else np.argsort(values, kind="stable")
+
+
+def running_total(values: Ints | Flags) -> Ints:
+    """Starts at 0, so the sum of `values[low:high]` is `total[high] - total[low]`."""
+    total = np.zeros(len(values) + 1, np.int64)
+    np.cumsum(values, out=total[1:])
+    return total
+
+
+def sums_by_code(codes: Ints, values: Ints, count: int) -> Ints:
+    """Exact, where `np.bincount` would add in floating point."""
+    sums = np.zeros(count, np.int64)
+    np.add.at(sums, codes, values.astype(np.int64, copy=False))
+    return sums
+
+
+def reduce_slices(extreme: np.ufunc, values: Ints, low: Ints, high: Ints) -> Ints:
+    """The minimum or maximum of each non-empty `values[low:high]`, however much they overlap."""
+    result = np.empty(len(low), values.dtype)
+    if not len(low):
+        return result
+    edges = distinct(np.concatenate([low, high]))
+    blocks = extreme.reduceat(values[: edges[-1]], edges[:-1])
+    low, high = np.searchsorted(edges, low), np.searchsorted(edges, high)
+    # A slice is covered by two windows of 2**level blocks, one from each of its ends.
+    levels = np.frexp(high - low)[1] - 1
+    for level in range(int(levels.max()) + 1):
+        width = 1 << level
+        chosen = np.flatnonzero(levels == level)
+        result[chosen] = extreme(blocks[low[chosen]], blocks[high[chosen] - width])
+        blocks = extreme(blocks[:-width], blocks[width:])
+    return result

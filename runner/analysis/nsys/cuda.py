@@ -1,0 +1,230 @@
+"""The GPU's work in an export, each piece joined to the API call that launched it."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from runner.analysis.nsys.arrays import Flags, Ints, distinct, factorize, sort_order
+from runner.analysis.nsys.database import Database
+from runner.analysis.nsys.summaries import Samples
+
+KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
+GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
+COPIES = "CUPTI_ACTIVITY_KIND_MEMCPY"
+MEMSETS = "CUPTI_ACTIVITY_KIND_MEMSET"
+CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
+
+# A global id holds, from its low end, 24 bits of thread, 24 of process, and the machine.
+THREAD_BITS = 24
+PROCESS_MASK = 0xFFFFFF
+NO_THREAD = -1
+
+GRAPH_NAME = "[CUDA graph]"
+MEMSET_NAME = "[CUDA memset]"
+# By `copyKind`. Exports before 2022.3 do not hold these names.
+COPY_KINDS = (
+    "Unknown",
+    "Host-to-Device",
+    "Device-to-Host",
+    "Host-to-Array",
+    "Array-to-Host",
+    "Array-to-Array",
+    "Array-to-Device",
+    "Device-to-Array",
+    "Device-to-Device",
+    "Host-to-Host",
+    "Peer-to-Peer",
+    "Unified Host-to-Device",
+    "Unified Device-to-Host",
+    "Unified Device-to-Device",
+)
+HOST_TO_DEVICE, DEVICE_TO_HOST, FIRST_UNIFIED = 1, 2, 11
+PAGEABLE = 0
+# Calls that return only when the GPU has finished earlier work.
+BLOCKING_CALLS = r"Synchronize|^cu(da)?Memcpy(?!.*Async)|^cu(da|Mem)Free(Host)?(_v\d+)?$"
+
+
+@dataclass(frozen=True)
+class Calls:
+    start: Ints
+    end: Ints
+    thread: Ints
+
+
+@dataclass(frozen=True)
+class Work:
+    """Kernels, then whole graph launches, then copies, then memsets: each a slice of the arrays.
+
+    Work that no traced call launched has `NO_THREAD`, and a launch at its own start.
+    """
+
+    start: Ints
+    end: Ints
+    gpu: Ints
+    names: list[str]
+    name: Ints
+    launch: Calls
+    # For the copies, and `bytes` for the memsets after them too.
+    pageable: Flags
+    unified: Flags
+    bytes: Ints
+    kernels: slice
+    graphs: slice
+    copies: slice
+    memsets: slice
+
+    def samples(self, part: slice, values: Ints | None = None) -> Samples:
+        """Durations, unless other `values` are given."""
+        values = self.end[part] - self.start[part] if values is None else values
+        return Samples([(name,) for name in self.names], self.name[part], values)
+
+
+@dataclass(frozen=True)
+class Cuda:
+    work: Work
+    api: Samples
+    blocking: Calls
+    # How many API calls began while the GPU's work was under way.
+    calls_during_work: int
+
+
+def read_cuda(database: Database) -> Cuda:
+    calls = database.columns(
+        CALLS,
+        {
+            "start": ("start", np.int64),
+            "duration": ("end - start", np.int64),
+            "name": ("nameId", np.int32),
+            "thread": (database.optional(CALLS, "globalTid", 0), np.int64),
+            "key": (database.optional(CALLS, "correlationId", 0), np.int64),
+        },
+    )
+    parts = [_read_work(database, table) for table in (KERNELS, GRAPHS, COPIES, MEMSETS)]
+    kernels, graphs, copies, memsets = parts
+    edges = np.cumsum([0, *(len(part["start"]) for part in parts)]).tolist()
+    slices = list(map(slice, edges, edges[1:]))
+    names = _name_work(database, kernels, graphs, copies, memsets)
+    start, end, gpu, name, key = (
+        np.concatenate([part.pop(column) for part in parts])
+        for column in ("start", "end", "gpu", "name", "key")
+    )
+    end += start
+
+    launch_row = _matching_rows(_keys(calls.pop("key"), calls["thread"]), key)
+    launch = _launches(calls, launch_row, start)
+    pageable = ((copies["kind"] == HOST_TO_DEVICE) & (copies["source"] == PAGEABLE)) | (
+        downloads := (copies["kind"] == DEVICE_TO_HOST) & (copies["target"] == PAGEABLE)
+    )
+    unified = (copies["kind"] >= FIRST_UNIFIED) & (copies["kind"] < len(COPY_KINDS))
+    sizes = np.concatenate([copies["bytes"], memsets["bytes"]])
+    work = Work(start, end, gpu, names, name, launch, pageable, unified, sizes, *slices)
+
+    ids, codes = factorize(calls.pop("name"))
+    call_names = database.strings(ids)
+    blocks = np.array([bool(re.search(BLOCKING_CALLS, one)) for one in call_names], bool)[codes]
+    # A copy to pageable memory waits for the GPU even when it is asked not to.
+    download_rows = launch_row[work.copies][downloads]
+    blocks[download_rows[download_rows >= 0]] = True
+    first, last = start.min(initial=2**62), end.max(initial=0)
+    during = np.count_nonzero((calls["start"] >= first) & (calls["start"] < last))
+    return Cuda(
+        work,
+        Samples([(one,) for one in call_names], codes, calls["duration"]),
+        _calls_at(calls, np.flatnonzero(blocks)),
+        int(during),
+    )
+
+
+def gpu_names(database: Database) -> dict[int, str]:
+    return dict(database.rows("TARGET_INFO_GPU", "id", "name"))
+
+
+def _read_work(database: Database, table: str) -> dict[str, Ints]:
+    # The thread's bits in a process's id are free to carry the device, which saves a column.
+    place = f"{database.optional(table, 'globalPid', 0)} | deviceId"
+    wanted = {
+        "start": ("start", np.int64),
+        "end": ("end - start", np.int64),
+        "place": (place, np.int64),
+        "key": (database.optional(table, "correlationId", 0), np.int64),
+    }
+    if table == KERNELS:
+        wanted["name"] = ("demangledName", np.int64)
+    if table in (COPIES, MEMSETS):
+        wanted["bytes"] = ("bytes", np.int64)
+    if table == COPIES:
+        wanted["kind"] = ("copyKind", np.int64)
+        wanted["source"] = (database.optional(table, "srcKind"), np.int64)
+        wanted["target"] = (database.optional(table, "dstKind"), np.int64)
+    columns = database.columns(table, wanted)
+    places = columns.pop("place")
+    return columns | {"key": _keys(columns["key"], places), "gpu": _gpus(database, places)}
+
+
+def _gpus(database: Database, places: Ints) -> Ints:
+    """Each process numbers its devices from 0, whatever CUDA_VISIBLE_DEVICES has hidden."""
+    devices = database.rows("TARGET_INFO_CUDA_DEVICE", "pid", "cudaId", "gpuId")
+    physical = {(pid, device): gpu for pid, device, gpu in devices if gpu is not None}
+    known = distinct(places)
+    owners = [divmod(place, 1 << THREAD_BITS) for place in known.tolist()]
+    gpus = [physical.get((process & PROCESS_MASK, device), device) for process, device in owners]
+    return np.array(gpus, np.int32)[np.searchsorted(known, places)]
+
+
+def _name_work(
+    database: Database,
+    kernels: dict[str, Ints],
+    graphs: dict[str, Ints],
+    copies: dict[str, Ints],
+    memsets: dict[str, Ints],
+) -> list[str]:
+    """Gives each part a `name` column, of indices into the list returned."""
+    ids, kernels["name"] = factorize(kernels["name"])
+    names = database.strings(ids)
+    kinds, codes = factorize(copies["kind"])
+    copies["name"] = codes + len(names)
+    labels = dict(enumerate(COPY_KINDS))
+    names += [f"[CUDA memcpy {labels.get(kind, kind)}]" for kind in kinds]
+    for part, name in ((graphs, GRAPH_NAME), (memsets, MEMSET_NAME)):
+        part["name"] = np.full(len(part["start"]), len(names), np.int32)
+        names.append(name)
+    return names
+
+
+def _keys(correlation: Ints, global_ids: Ints) -> Ints:
+    """Correlation ids are 32 bits wide, and unique only within a process. Works in place."""
+    process = global_ids >> THREAD_BITS
+    process <<= 32
+    correlation |= process
+    return correlation
+
+
+def _matching_rows(call_keys: Ints, work_keys: Ints) -> Ints:
+    """The row of the call with each key, or -1. Of nested calls, the later, inner one."""
+    if not len(call_keys):
+        return np.full(len(work_keys), -1)
+    order = sort_order(call_keys)
+    call_keys = call_keys[order]
+    position = np.searchsorted(call_keys, work_keys, side="right")
+    position -= 1
+    unmatched = (call_keys[position] != work_keys) | (work_keys.astype(np.uint32) == 0)
+    rows = position if isinstance(order, slice) else order[position]
+    rows[unmatched] = -1
+    return rows
+
+
+def _launches(calls: dict[str, Ints], rows: Ints, work_start: Ints) -> Calls:
+    if not len(calls["start"]):
+        return Calls(work_start, work_start, np.full(len(rows), NO_THREAD))
+    launch = _calls_at(calls, rows)
+    missing = np.flatnonzero(rows < 0)
+    launch.start[missing] = launch.end[missing] = work_start[missing]
+    launch.thread[missing] = NO_THREAD
+    return launch
+
+
+def _calls_at(calls: dict[str, Ints], rows: Ints) -> Calls:
+    start, end = calls["start"][rows], calls["duration"][rows]
+    end += start
+    return Calls(start, end, calls["thread"][rows])

@@ -1,0 +1,198 @@
+"""The few sentences that say what limits a profile, ranked by the share of time at stake."""
+
+import re
+from collections.abc import Iterator
+
+from runner.analysis.context import RunContext
+from runner.analysis.nsys.cuda import BLOCKING_CALLS
+from runner.analysis.nsys.profile import Profile
+from runner.analysis.nsys.summaries import total
+from runner.record.result import Finding, Severity, Tables
+from runner.record.units import show
+
+# What tracing is taken to cost for each CUDA call and NVTX range, when no run has measured it.
+TRACING_ALLOWANCE_NS = 2_000
+# Below these shares of the time, nothing is said.
+IDLE_SHARE, COPY_SHARE, GRAPH_SHARE = 0.15, 0.05, 0.05
+FEWEST_LAUNCHES = 100
+FEWEST_BYTES = 1_000_000
+IMBALANCE_RATIO = 1.1
+
+# A finding after the share of time that it is about.
+Ranked = Iterator[tuple[float, Finding]]
+
+
+def findings(
+    profiles: list[Profile], tables: Tables, metrics: dict[str, float], context: RunContext
+) -> list[Finding]:
+    ranked = [*_missing_work(profiles, tables, context)]
+    if total(tables["gpus"], "busy_ns"):
+        ranked += _idleness(profiles, tables, metrics, context)
+        ranked += _copies(tables)
+        ranked += _blind_spots(metrics)
+        ranked += _imbalance(tables, metrics)
+    ranked.sort(key=lambda one: (one[1].severity == "info", -one[0]))
+    return [finding for _, finding in ranked]
+
+
+def _time(nanoseconds: float) -> str:
+    return show(nanoseconds / 1e9, "s")
+
+
+def _missing_work(profiles: list[Profile], tables: Tables, context: RunContext) -> Ranked:
+    empty = [one.label for one in profiles if not one.gpus]
+    computed = tables["kernels"] or tables["graphs"]
+    if context.expects_gpu is False or not (empty or (context.expects_gpu and not computed)):
+        return
+    if computed:
+        message = (
+            f"{len(empty)} of {len(profiles)} reports hold 0 kernels, graph launches and copies "
+            f"({', '.join(empty[:4])}), so the totals leave those ranks out."
+        )
+    else:
+        message = (
+            "The report holds 0 kernels and 0 graph launches, beside "
+            f"{total(tables['cuda_api'], 'calls'):,} CUDA calls and "
+            f"{total(tables['copy_time'], 'count'):,} copies."
+        )
+    fix = (
+        "Check that the program uses the GPU, that `cuda` is among the traced APIs, and that the "
+        "capture was open while the work ran. nsys must run inside any container, and be no older "
+        "than the CUDA driver."
+    )
+    severity: Severity = "error" if context.expects_gpu else "warning"
+    yield 2, Finding("no_gpu_activity", severity, message, fix)
+
+
+def _profiler_idle(profiles: list[Profile], tables: Tables, context: RunContext) -> float:
+    """The most idle time, summed over the GPUs, that profiling may have caused."""
+    gpus = tables["gpus"]
+    window, recorded = total(gpus, "window_ns"), total(gpus, "idle_profiler_ns")
+    steps = max(one.steps for one in profiles) or context.steps
+    if steps and context.unprofiled_step_time_s:
+        caused = window - steps * context.unprofiled_step_time_s * 1e9 * len(gpus)
+    elif context.overhead_ratio:
+        caused = window - window / context.overhead_ratio
+    else:
+        events = sum(one.traced_events * len(one.gpus) for one in profiles)
+        caused = recorded + events * TRACING_ALLOWANCE_NS
+    return max(caused, recorded)
+
+
+def _idleness(
+    profiles: list[Profile], tables: Tables, metrics: dict[str, float], context: RunContext
+) -> Ranked:
+    gpus = tables["gpus"]
+    window = total(gpus, "window_ns")
+    caused = _profiler_idle(profiles, tables, context)
+    # Any one cause might be the one that holds all the overhead that nsys did not record.
+    unrecorded = caused - total(gpus, "idle_profiler_ns")
+    unprofiled_window = max(window - caused, total(gpus, "busy_ns"))
+
+    def at_stake(column: str) -> float:
+        return (total(gpus, column) - unrecorded) / unprofiled_window
+
+    def idle(column: str) -> str:
+        time = total(gpus, column)
+        subject = "The GPU is" if len(gpus) == 1 else f"The {len(gpus)} GPUs are"
+        return f"{subject} idle for {_time(time)} ({show(time / window, 'share')} of the time)"
+
+    launches = total(tables["kernels"], "launches")
+    if (share := at_stake("short_gap_ns")) >= IDLE_SHARE and launches >= FEWEST_LAUNCHES:
+        message = (
+            f"{idle('short_gap_ns')} in gaps under 1 ms between launches: {launches:,} kernels "
+            f"last {show(metrics['gpu/kernel_time_s'] / launches, 's')} on average."
+        )
+        fix = "Launch fewer, larger kernels: raise the batch size, fuse them, or use CUDA graphs."
+        yield share, Finding("launch_bound", "warning", message, fix)
+    if (share := at_stake("idle_sync_ns")) >= IDLE_SHARE:
+        calls = [row for row in tables["cuda_api"] if re.search(BLOCKING_CALLS, row["name"])]
+        message = (
+            f"{idle('idle_sync_ns')} because the host waited for results before it launched "
+            f"more, {total(gpus, 'sync_gaps'):,} times"
+        )
+        message += f"; it waited longest in {calls[0]['name']}." if calls else "."
+        fix = (
+            "Synchronise less often: keep results on the GPU (no `.item()` or `.cpu()` in the "
+            "loop), and use asynchronous copies and launches."
+        )
+        yield share, Finding("waiting_on_sync", "warning", message, fix)
+    if (share := at_stake("long_gap_cpu_ns")) >= IDLE_SHARE:
+        message = (
+            f"{idle('long_gap_cpu_ns')} while the CPU does other work, in "
+            f"{total(gpus, 'long_gaps'):,} gaps of 1 ms or more"
+        )
+        # Phases come after those they lie within, so the last is the most specific.
+        holders = [row for row in tables["phases"] if row["idle_ns"] > total(gpus, "idle_ns") / 2]
+        if holders:
+            holder = max(holders, key=lambda row: row["depth"])
+            message += f'; {_time(holder["idle_ns"])} of all idle time is in "{holder["name"]}"'
+        fix = (
+            "Overlap that work with the GPU's, as by prefetching data. If it is start-up or "
+            "compilation, capture only the steady steps."
+        )
+        yield share, Finding("waiting_on_cpu", "warning", f"{message}.", fix)
+
+
+def _copies(tables: Tables) -> Ranked:
+    """Measured against busy time, which tracing does not stretch."""
+    gpus = tables["gpus"]
+    busy, window = total(gpus, "busy_ns"), total(gpus, "window_ns")
+    time, size = total(gpus, "exposed_pageable_ns"), total(gpus, "pageable_bytes")
+    if time >= COPY_SHARE * busy and size >= FEWEST_BYTES:
+        message = (
+            f"Copies of {show(size, 'bytes')} to or from pageable host memory take {_time(time)} "
+            f"with no kernel running: {show(time / busy, 'share')} of the busy time."
+        )
+        fix = (
+            "If they recur, pin the host buffers (`cudaMallocHost`, or `pin_memory=True` with "
+            "`non_blocking=True`) so that copies overlap with kernels."
+        )
+        yield time / window, Finding("pageable_copies", "warning", message, fix)
+    time, size = total(gpus, "unified_ns"), total(gpus, "unified_bytes")
+    if time >= COPY_SHARE * busy and size >= FEWEST_BYTES:
+        message = (
+            f"Unified memory migrates {show(size, 'bytes')} between host and GPU, during "
+            f"{_time(time)}: {show(time / busy, 'share')} of the busy time."
+        )
+        fix = (
+            "Move the data before it is needed with `cudaMemPrefetchAsync`, initialise it on the "
+            "GPU, or allocate it with `cudaMalloc`."
+        )
+        yield time / window, Finding("unified_memory_migration", "warning", message, fix)
+
+
+def _blind_spots(metrics: dict[str, float]) -> Ranked:
+    graphs, kernels = metrics["gpu/graph_time_s"], metrics["gpu/kernel_time_s"]
+    if graphs and (share := graphs / (graphs + kernels)) >= GRAPH_SHARE:
+        message = (
+            f"{show(graphs, 's')}, {show(share, 'share')} of the GPU's compute time, is inside "
+            f"{metrics['gpu/graph_launches']:,} CUDA graph launches whose kernels were not "
+            "recorded: the kernel table and the tensor-core share cover only the rest."
+        )
+        fix = "Profile again with nsys's `--cuda-graph-trace=node`."
+        yield share, Finding("graph_time_unattributed", "warning", message, fix)
+    unknown = metrics.get("tensor_core/unknown_time_share", 0)
+    if unknown > 0.5 and "tensor_core/active_share" not in metrics:
+        message = (
+            f"For {show(unknown, 'share')} of the kernel time, the kernels' names do not tell "
+            "whether they use tensor cores."
+        )
+        fix = "Count the instructions with `profiler=ncu`."
+        yield unknown, Finding("tensor_cores_unknown", "info", message, fix)
+
+
+def _imbalance(tables: Tables, metrics: dict[str, float]) -> Ranked:
+    if (ratio := metrics.get("gpu/imbalance_ratio", 1)) < IMBALANCE_RATIO:
+        return
+    rows = [row for row in tables.get("ranks", tables["gpus"]) if "compute_ns" in row]
+    most, *_, least = [
+        f"{_time(row['compute_ns'])} on " + (f"GPU {row['gpu']}" if "gpu" in row else row["report"])
+        for row in sorted(rows, key=lambda row: -row["compute_ns"])
+    ]
+    message = (
+        f"The load is uneven: kernels other than communication run for {most} and {least}. "
+        f"The most is {show(ratio, 'ratio')} the mean."
+    )
+    fix = "Give each GPU an equal part of the work, and check that none is shared or throttled."
+    yield 1 - 1 / ratio, Finding("rank_imbalance", "warning", message, fix)

@@ -1,0 +1,153 @@
+"""NVTX ranges, and NVIDIA's projection of them on the GPU."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from runner.analysis.nsys.arrays import (
+    Flags,
+    Ints,
+    distinct,
+    factorize,
+    reduce_slices,
+    run_starts,
+    sort_order,
+    sums_by_code,
+)
+from runner.analysis.nsys.cuda import NO_THREAD, THREAD_BITS, Work
+from runner.analysis.nsys.database import Database
+from runner.analysis.nsys.intervals import depths, tightest_parents
+from runner.analysis.nsys.summaries import Samples
+
+EVENTS = "NVTX_EVENTS"
+PUSH_POP, START_END = "PushPop", "StartEnd"
+PUSH_POP_TYPES, START_END_TYPES, DOMAIN_CREATED = (59, 70), (60, 71), 75
+KEY_COLUMNS = ("name", "domain", "style")
+STILL_OPEN = -(2**62)
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """`keys` are as in `KEY_COLUMNS`. A range that was never closed ends with the last event."""
+
+    keys: list[tuple[str, str, str]]
+    code: Ints
+    start: Ints
+    end: Ints
+    thread: Ints
+    is_open: Flags
+    ends_on_other_thread: Flags
+    last_event: int
+
+    def samples(self) -> Samples:
+        return Samples(
+            self.keys, self.code, np.where(self.is_open, self.last_event, self.end) - self.start
+        )
+
+
+def read_ranges(database: Database) -> Ranges:
+    events = database.columns(
+        EVENTS,
+        {
+            "start": ("start", np.int64),
+            "end": (database.optional(EVENTS, "end", STILL_OPEN), np.int64),
+            "type": ("eventType", np.int16),
+            "thread": (database.optional(EVENTS, "globalTid", 0), np.int64),
+            "end_thread": (f"{database.optional(EVENTS, 'endGlobalTid')} != -1", np.int8),
+            "domain": (database.optional(EVENTS, "domainId", 0), np.int64),
+            "text_id": (database.optional(EVENTS, "textId"), np.int32),
+        },
+    )
+    texts, text = database.texts(EVENTS, "text")
+    registered = np.flatnonzero(events["text_id"] >= 0)
+    ids, codes = factorize(events["text_id"][registered])
+    text[registered] = codes + len(texts)
+    texts += database.strings(ids)
+
+    # Each process numbers its own domains.
+    domain_key = (events["thread"] >> THREAD_BITS << 32) | events["domain"]
+    created = np.flatnonzero(events["type"] == DOMAIN_CREATED)[::-1]
+    domain_names = dict(zip(domain_key[created].tolist(), text[created].tolist(), strict=True))
+
+    is_start_end = np.isin(events["type"], START_END_TYPES)
+    rows = np.flatnonzero(is_start_end | np.isin(events["type"], PUSH_POP_TYPES))
+    domains, domain = factorize(domain_key[rows])
+    combinations, code = factorize(
+        (domain.astype(np.int64) * len(texts) + text[rows]) * 2 + is_start_end[rows]
+    )
+    keys: dict[tuple[str, str, str], int] = {}
+    recoding = []
+    for combination in combinations:
+        domain_index, text_index = divmod(combination // 2, len(texts))
+        named_by = domain_names.get(domains[domain_index])
+        domain_name = "" if named_by is None else texts[named_by]
+        name = f"{domain_name}:{texts[text_index]}" if domain_name else texts[text_index]
+        key = (name, domain_name, START_END if combination % 2 else PUSH_POP)
+        recoding.append(keys.setdefault(key, len(keys)))
+
+    latest = np.maximum(events["start"], events["end"])
+    end = events["end"][rows]
+    is_open = end == STILL_OPEN
+    end[is_open] = latest[rows].max(initial=STILL_OPEN)
+    return Ranges(
+        list(keys),
+        np.array(recoding, np.int32)[code],
+        events["start"][rows],
+        end,
+        events["thread"][rows],
+        is_open,
+        events["end_thread"][rows] != 0,
+        int(latest.max(initial=STILL_OPEN)),
+    )
+
+
+def project(ranges: Ranges, work: Work) -> Samples:
+    """For each range, the time from the first to the last GPU work that its own thread launched.
+
+    This is NVIDIA's definition, so graph launches and other threads' launches do not count.
+    """
+    parts = []
+    launchers = work.launch.thread
+    own = np.flatnonzero(~ranges.ends_on_other_thread)
+    for thread in np.intersect1d(distinct(launchers), distinct(ranges.thread[own]), True).tolist():
+        launched = launchers == thread
+        launched[work.graphs] = False
+        if thread != NO_THREAD and launched.any():
+            rows = own[ranges.thread[own] == thread]
+            parts.append(_project_thread(ranges, rows, work, launched))
+    if not parts:
+        return Samples([], np.empty(0, np.int32), np.empty(0, np.int64))
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return Samples(ranges.keys, columns.pop("code"), columns.pop("projected"), columns)
+
+
+def _project_thread(ranges: Ranges, rows: Ints, work: Work, launched: Flags) -> dict[str, Ints]:
+    rows = rows[np.lexsort([-ranges.end[rows], ranges.start[rows]])]
+    start, end = ranges.start[rows], ranges.end[rows]
+    parent = tightest_parents(start, end)
+
+    pieces = np.flatnonzero(launched)
+    pieces = pieces[sort_order(work.launch.start[pieces])]
+    call_start = work.launch.start[pieces]
+    # One call may launch several pieces of work.
+    first_piece = np.append(run_starts(call_start), len(pieces))
+    call_start = call_start[first_piece[:-1]]
+    low = np.searchsorted(call_start, start)
+    high = np.searchsorted(call_start, end, side="right")
+    high -= work.launch.end[pieces[first_piece[np.maximum(high - 1, 0)]]] > end
+    del call_start
+
+    hit = np.flatnonzero(high > low)
+    low, high = low[hit], high[hit]
+    bounds = first_piece[low], first_piece[high]
+    first = reduce_slices(np.minimum, work.start[pieces], *bounds)
+    last = reduce_slices(np.maximum, work.end[pieces], *bounds)
+    parents_of_hits = parent[hit][parent[hit] >= 0]
+    return {
+        "code": ranges.code[rows[hit]],
+        "projected": last - first,
+        "range_ns": end[hit] - start[hit],
+        "gpu_ops": high - low,
+        "levels": depths(parent)[hit],
+        "children": sums_by_code(parents_of_hits, np.ones_like(parents_of_hits), len(rows))[hit],
+    }

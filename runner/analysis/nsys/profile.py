@@ -1,0 +1,105 @@
+"""Everything that is worked out from one report."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from runner.analysis import kernel_names
+from runner.analysis.nsys import nvtx
+from runner.analysis.nsys.activity import Window, activities
+from runner.analysis.nsys.arrays import factorize
+from runner.analysis.nsys.cuda import Calls, Work, gpu_names, read_cuda
+from runner.analysis.nsys.database import Database, opened
+from runner.analysis.nsys.export import TABLES, Export, unreadable
+from runner.analysis.nsys.phases import Phases, count_steps, find_phases, named
+from runner.analysis.nsys.sampling import sampled_activity
+from runner.analysis.nsys.summaries import Samples
+from runner.record import marks
+from runner.record.result import Row
+
+OS_CALL_CLASS = 27
+
+
+@dataclass
+class Profile:
+    """`samples` are by the name of the table that summarises them."""
+
+    label: str
+    samples: dict[str, Samples]
+    steps: int
+    # CUDA calls and NVTX ranges within the window: each cost the profiler a little time.
+    traced_events: int = 0
+    gpus: list[Row] = field(default_factory=list)
+    timeline: list[Row] = field(default_factory=list)
+    phases: Phases = field(default_factory=Phases)
+
+
+def profile_of(export: Export, label: str, phase_names: list[str] | None) -> Profile:
+    with opened(export.database, export.source) as database, ThreadPoolExecutor(1) as aside:
+        if not any(map(database.has, TABLES)):
+            raise unreadable(
+                export.source,
+                "is a SQLite database, but not an export of Nsight Systems.",
+                "Give the report itself, or what `nsys export --type sqlite` makes of it.",
+            )
+        reading_ranges = aside.submit(nvtx.read_ranges, database)
+        reading_os_calls = aside.submit(_os_calls, database)
+        cuda = read_cuda(database)
+        work, ranges = cuda.work, reading_ranges.result()
+        projecting = aside.submit(nvtx.project, ranges, work)
+        profile = Profile(label, {}, count_steps(ranges))
+        if len(work.start):
+            window = _window(work, ranges)
+            waits = np.array([kernel_names.kind(name) == "communication" for name in work.names])
+            gpus = activities(cuda, _overhead(database), window, waits)
+            sampling = aside.submit(sampled_activity, export, database, gpus)
+            busy = [one.busy for one in gpus]
+            profile.phases = find_phases(ranges, work, busy, window, phase_names)
+            names, sampled = gpu_names(database), sampling.result()
+            for one in gpus:
+                place = {"report": label, "gpu": one.gpu}
+                figures = one.figures | sampled.get(one.gpu, {})
+                profile.gpus.append(place | {"name": names.get(one.gpu)} | figures)
+                profile.timeline += [place | row for row in one.timeline]
+            in_window = (ranges.start >= window[0]) & (ranges.start < window[1])
+            profile.traced_events = cuda.calls_during_work + int(in_window.sum())
+        memory = slice(work.copies.start, work.memsets.stop)
+        profile.samples = {
+            "kernels": work.samples(work.kernels),
+            "graphs": work.samples(work.graphs),
+            "cuda_api": cuda.api,
+            "copy_time": work.samples(memory),
+            "copy_size": work.samples(memory, work.bytes),
+            "nvtx": ranges.samples(),
+            "nvtx_projection": projecting.result(),
+            "os_runtime": reading_os_calls.result(),
+        }
+    return profile
+
+
+def _window(work: Work, ranges: nvtx.Ranges) -> Window:
+    """From the first GPU work to the last, widened to hold a driver's steps whole."""
+    steps = named(ranges, marks.STEP, nvtx.START_END)
+    return (
+        int(ranges.start[steps].min(initial=work.start.min())),
+        int(ranges.end[steps].max(initial=max(work.end.max(), work.start.max()))),
+    )
+
+
+def _os_calls(database: Database) -> Samples:
+    calls = database.columns(
+        "OSRT_API",
+        {"name": ("nameId", np.int32), "duration": ("end - start", np.int64)},
+        where=f"eventClass = {OS_CALL_CLASS}",
+    )
+    ids, codes = factorize(calls["name"])
+    return Samples([(name,) for name in database.strings(ids)], codes, calls["duration"])
+
+
+def _overhead(database: Database) -> Calls:
+    """The pauses that nsys records as its own doing."""
+    rows = database.rows(
+        "PROFILER_OVERHEAD", "start", "end", "globalTid", where="globalTid IS NOT NULL"
+    )
+    return Calls(*np.array(rows, np.int64).reshape(-1, 3).T)

@@ -1,0 +1,59 @@
+"""The activity of the SMs, tensor cores and DRAM, where nsys sampled the GPU's counters."""
+
+import re
+
+import numpy as np
+
+from runner.analysis.nsys.activity import LONG_GAP_NS, GpuActivity
+from runner.analysis.nsys.database import Database, opened
+from runner.analysis.nsys.export import Export
+from runner.analysis.nsys.intervals import union
+from runner.record.result import Row
+
+# The names differ between chips and releases. Each sample is a percentage of the peak.
+SAMPLED = {
+    "sm_active_share": r"SMs? Active",
+    "tensor_active_share": r"Tensor Active(?! */)",
+    "dram_read_share": r"DRAM Read (Throughput|Bandwidth)",
+    "dram_write_share": r"DRAM Write (Throughput|Bandwidth)",
+}
+# The low byte of a `typeId` is the GPU.
+GPU_MASK = 0xFF
+MOST_PERIODS = 100
+
+
+def sampled_activity(export: Export, database: Database, gpus: list[GpuActivity]) -> dict[int, Row]:
+    """For each GPU, the means of the samples taken while it had work, short pauses included."""
+    declared = database.rows("TARGET_INFO_GPU_METRICS", "typeId", "metricId", "metricName")
+    wanted = [
+        (source, metric, column)
+        for source, metric, name in declared
+        for column, pattern in SAMPLED.items()
+        if re.match(pattern, name)
+    ]
+    if not wanted or not gpus:
+        return {}
+    working = {one.gpu: one.busy.bridged(LONG_GAP_NS) for one in gpus}
+    periods = union(
+        np.concatenate([one.start for one in working.values()]),
+        np.concatenate([one.end for one in working.values()]),
+    )
+    if len(periods.start) > MOST_PERIODS:
+        periods = periods.bridged(np.sort(periods.start[1:] - periods.end[:-1])[-MOST_PERIODS])
+    path = export.with_gpu_metrics(
+        [*zip(periods.start.tolist(), periods.end.tolist(), strict=True)]
+    )
+    with opened(path, export.source) as sampled:
+        samples = sampled.columns(
+            "GPU_METRICS",
+            {name: (name, np.int64) for name in ("timestamp", "typeId", "metricId", "value")},
+            where=f"metricId IN ({','.join(str(metric) for _, metric, _ in wanted)})",
+        )
+    means: dict[int, Row] = {gpu: {} for gpu in working}
+    for source, metric, column in wanted:
+        if (gpu := source & GPU_MASK) in working:
+            rows = np.flatnonzero((samples["typeId"] == source) & (samples["metricId"] == metric))
+            values = samples["value"][rows][working[gpu].holds(samples["timestamp"][rows])]
+            if len(values):
+                means[gpu] |= {column: float(values.mean()) / 100, "samples": len(values)}
+    return means
