@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -89,7 +89,7 @@ def _rows(lines: Iterator[str], path: Path) -> Iterator[Line]:
                 "nvprof_file",
             )
         if found := HEADER.search(line) or FIRST_OF_A_COLUMN.match(line):
-            rows = _numbered(chain([line], lines), found[1], number, path)
+            rows = _numbered(chain([line], lines), found[1], number)
             if found.re is HEADER:
                 return rows
             turned = zip_longest(*(row for _, row in rows), fillvalue="")
@@ -101,12 +101,14 @@ def _rows(lines: Iterator[str], path: Path) -> Iterator[Line]:
     )
 
 
-def _numbered(lines: Iterable[str], separator: str, first: int, path: Path) -> Iterator[Line]:
-    # Each line is a row, so a stray quote in the program's own output swallows nothing.
+def _numbered(lines: Iterator[str], separator: str, first: int) -> Iterator[Line]:
+    # Only a line that starts like a row may go on in the next, so that a stray quote in the
+    # program's own output swallows nothing.
+    like_a_row = re.compile(rf'"?\d+"?{separator}')
     for number, line in enumerate(lines, first):
-        if line.startswith('"') and line.count('"') % 2 and not line.endswith(("\n", "\r")):
-            raise damaged(path)
-        if not line.startswith("=="):
+        if like_a_row.match(line) and line.count('"') % 2:
+            yield number, next(csv.reader(chain([line], lines), delimiter=separator, strict=True))
+        elif not line.startswith("=="):
             row = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             if any(row):
                 yield number, row
@@ -157,8 +159,8 @@ class Table:
             index = self.position.get(heading, len(row))
             return row[index].strip() if index < len(row) else ""
 
-        number = re.sub(r"[,. ]", "", cell(self.counter))
-        if not (number.isdecimal() or (self.counter not in self.position and cell(self.kernel))):
+        number = re.sub(r"[,.]00?$|[,. ]", "", cell(self.counter))
+        if not cell(self.kernel) or (self.counter in self.position and not number.isdecimal()):
             if not self.known and not cell(self.kernel) and len(row) >= len(self.units):
                 self.units = row
                 self.columns = self.analysed_columns()
