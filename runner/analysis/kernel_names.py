@@ -19,7 +19,7 @@ WORK_IN_ARGUMENTS = (
     r"\bcutlass\w*_\d+x\d+\w*",
     r"(?<=LAMMPS_NS::)\w+|(?<=internal::scalar_)\w+(?=_op\b)",
     r"(?<=::kernel::)\w+|(?<=flash::)FlashAttn\w+|\b[wd]grad\w*|\bfprop\w*",
-    r"\b(?!gpu_|[AB]?Unary|Binary)\w+(?:Functor\w*|_functor|Ops|_kernel(_impl|_cuda)?|_cuda_out)\b",
+    r"\b(?!gpu_|[AB]?Unary|Binary)\w+(Functor\w*|_functor|Ops|_kernel(_impl|_cuda)?|_cuda_out)\b",
     r"(?:(?<=ParallelFor<)|(?<=ParallelReduce<))[\w:]*\w",
 )
 

@@ -1,36 +1,28 @@
-"""The summary that closes a run."""
+"""The summary that closes a run or an analysis."""
 
 import os
 import re
 import sys
 from pathlib import Path
 
+from runner.publish.headline import device, headline
 from runner.record.folder import RunFolder
-from runner.record.metrics import describe
-from runner.record.result import Finding, Result
+from runner.record.result import Finding, Result, Row, Tables
 from runner.record.units import show
 
-# Shown for a run, besides its primary metric and its timings. The rest are in the page.
-FROM_PROFILE = (
-    "profile/steps",
-    "profile/overhead_ratio",
-    "gpu/kernel_time_s",
-    "gpu/kernel_launches",
-)
+TOP_KERNELS = 5
+LONGEST_NAME = 72
 COLOURS = {"ok": 32, "failed": 31, "interrupted": 33, "error": 31, "warning": 33, "info": 36}
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def print_summary(folder: RunFolder) -> None:
     result = folder.read_result()
-    where = result.provenance.get("workload.device")
-    title = f"{inert(result.name)}: {_coloured(result.status)}"
-    lines = [f"{title} (on {inert(where)})" if where else title]
-    lines += aligned(_figures(result))
-    for finding in result.findings:
-        lines += finding_lines(finding)
-    lines += ["", *aligned(_files(folder, result))]
-    print("\n".join(lines), flush=True)
+    _print(result, folder.read_tables(), _files(folder, result))
+
+
+def print_analysis(result: Result, tables: Tables, page: Path | None) -> None:
+    _print(result, tables, [("report", short_path(page) if page else "add --out DIR for a page")])
 
 
 def inert(text: str) -> str:
@@ -63,20 +55,31 @@ def _coloured(word: str) -> str:
     return word
 
 
-def _figures(result: Result) -> list[tuple[str, str]]:
-    timings = [name for one in result.passes if not one.profiled for name in one.metrics]
-    names = dict.fromkeys([result.primary_metric or "", *timings, *FROM_PROFILE])
-    rows = []
-    for name in filter(result.metrics.__contains__, names):
-        metric = describe(name)
-        text = show(result.metrics[name], metric.unit)
-        if interval := result.intervals.get(name):
-            half_width = show((interval.high - interval.low) / 2, metric.unit)
-            text += f" ± {half_width}"
-            if name == result.primary_metric:
-                text += f"  (95% interval, {interval.processes} processes)"
-        rows.append((metric.label, text))
-    return rows
+def _print(result: Result, tables: Tables, files: list[tuple[str, str]]) -> None:
+    where = device(result)
+    title = f"{inert(result.name)}: {_coloured(result.status)}"
+    lines = [f"{title} (on {inert(where)})" if where else title]
+    lines += aligned(
+        [(label, f"{text}  ({note})" if note else text) for label, text, note in headline(result)]
+    )
+    lines += _top_kernels(tables.get("kernels", []))
+    for finding in result.findings:
+        lines += finding_lines(finding)
+    print("\n".join([*lines, "", *aligned(files)]), flush=True)
+
+
+def _top_kernels(kernels: list[Row]) -> list[str]:
+    timed = sorted(
+        (row for row in kernels if row.get("total_ns")), key=lambda row: -row["total_ns"]
+    )
+    whole = sum(row["total_ns"] for row in timed)
+    lines = ["", f"  {'share':>6}  {'time':>8}  {'launches':>9}  kernel"] if timed else []
+    for row in timed[:TOP_KERNELS]:
+        name = " ".join(inert(row.get("short_name") or row["name"]).split())
+        name = name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 1]}…"
+        time = show(row["total_ns"] / 1e9, "s")
+        lines.append(f"  {row['total_ns'] / whole:>6.1%}  {time:>8}  {row['launches']:>9,}  {name}")
+    return lines
 
 
 def _files(folder: RunFolder, result: Result) -> list[tuple[str, str]]:

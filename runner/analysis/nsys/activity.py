@@ -28,6 +28,9 @@ def activities(cuda: Cuda, overhead: Calls, window: Window, waits: Flags) -> lis
     """`waits` marks the names of communication kernels, which spin while a peer is late."""
     work = cuda.work
     gpus = distinct(work.gpu).tolist()
+    untraced = work.launch.thread == NO_THREAD
+    # No call launches a migration: a program's touching the memory does.
+    untraced[work.copies] &= ~work.unified
     found = []
     for gpu in gpus:
         mine = work.gpu == gpu
@@ -37,7 +40,7 @@ def activities(cuda: Cuda, overhead: Calls, window: Window, waits: Flags) -> lis
         idle = _idle_causes(
             busy,
             work.launch.start[rows][openers],
-            work.launch.thread[rows][openers] == NO_THREAD,
+            untraced[rows][openers],
             _on_threads(cuda.blocking, threads),
             _on_threads(overhead, threads),
             window,

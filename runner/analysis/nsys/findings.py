@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from runner.analysis.context import RunContext
 from runner.analysis.nsys.cuda import BLOCKING_CALLS
+from runner.analysis.nsys.phases import OUTSIDE
 from runner.analysis.nsys.profile import Profile
 from runner.analysis.nsys.summaries import total
-from runner.record.result import Finding, Severity, Tables
+from runner.record.result import Finding, Row, Severity, Tables
 from runner.record.units import show
 
 # What tracing is taken to cost for each CUDA call and NVTX range, when no run has measured it.
@@ -104,6 +105,9 @@ def _idleness(
             f"last {show(metrics['gpu/kernel_time_s'] / launches, 's')} on average."
         )
         fix = "Launch fewer, larger kernels: raise the batch size, fuse them, or use CUDA graphs."
+        if (waits := total(gpus, "sync_gaps")) > launches / 2:
+            message += f" The host waits for the GPU {waits:,} times, so no launch is queued ahead."
+            fix = f"Launch asynchronously, and synchronise less often. {fix}"
         yield share, Finding("launch_bound", "warning", message, fix)
     if (share := at_stake("idle_sync_ns")) >= IDLE_SHARE:
         calls = [row for row in tables["cuda_api"] if re.search(BLOCKING_CALLS, row["name"])]
@@ -118,20 +122,25 @@ def _idleness(
         )
         yield share, Finding("waiting_on_sync", "warning", message, fix)
     if (share := at_stake("long_gap_cpu_ns")) >= IDLE_SHARE:
+        gaps = total(gpus, "long_gaps")
         message = (
             f"{idle('long_gap_cpu_ns')} while the CPU does other work, in "
-            f"{total(gpus, 'long_gaps'):,} gaps of 1 ms or more"
+            f"{gaps:,} gap{'s' if gaps > 1 else ''} of 1 ms or more"
         )
-        # Phases come after those they lie within, so the last is the most specific.
-        holders = [row for row in tables["phases"] if row["idle_ns"] > total(gpus, "idle_ns") / 2]
-        if holders:
-            holder = max(holders, key=lambda row: row["depth"])
+        if holder := _phase_with_most(total(gpus, "idle_ns"), tables["phases"]):
             message += f'; {_time(holder["idle_ns"])} of all idle time is in "{holder["name"]}"'
         fix = (
             "Overlap that work with the GPU's, as by prefetching data. If it is start-up or "
             "compilation, capture only the steady steps."
         )
         yield share, Finding("waiting_on_cpu", "warning", f"{message}.", fix)
+
+
+def _phase_with_most(idle_ns: int, phases: list[Row]) -> Row | None:
+    """The narrowest phase that holds most of the idle time, by its outermost name."""
+    holders = [row for row in phases if row["idle_ns"] > idle_ns / 2 and row["name"] != OUTSIDE]
+    narrowest = min((row["host_ns"] for row in holders), default=0)
+    return next((row for row in holders if row["host_ns"] <= 1.05 * narrowest), None)
 
 
 def _copies(tables: Tables) -> Ranked:

@@ -1,0 +1,44 @@
+"""`report.html`: one file with no script and nothing to fetch, made from the record alone."""
+
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader
+from markupsafe import Markup
+
+from runner.publish.headline import device, headline
+from runner.publish.page import profile, run
+from runner.publish.page.parts import clip
+from runner.record.folder import RunFolder, write_atomically
+from runner.record.units import show
+
+TEMPLATES = Path(__file__).parent.parent / "templates"
+
+
+def write_page(folder: RunFolder) -> None:
+    result, tables = folder.read_result(), folder.read_tables()
+    roofline = None
+    if "roofline" in tables:
+        from runner.publish.roofline import roofline_svg
+
+        if roofline := roofline_svg(tables):
+            write_atomically(folder.roofline, roofline)
+    from_ncu = "counters" in tables
+    sections = [] if from_ncu else profile.overview(tables)
+    sections += run.charts(folder, result)
+    sections += [] if from_ncu else profile.summaries(tables)
+    sections += run.details(result)
+
+    environment = Environment(
+        loader=FileSystemLoader(TEMPLATES), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"show": show, "clip": clip}
+    page = environment.get_template("page.html").render(
+        result=result,
+        tables=tables,
+        roofline=roofline and Markup(roofline),
+        device=device(result),
+        figures=headline(result),
+        sections=[section for section in sections if section.parts],
+        style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),
+    )
+    write_atomically(folder.page, page)

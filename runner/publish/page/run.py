@@ -1,0 +1,104 @@
+"""The page's sections about a run's processes."""
+
+from runner.publish.page.charts import MOST_SERIES, Chart, Point, Series, chart
+from runner.publish.page.parts import Column, Section, number_column, table
+from runner.record.folder import RunFolder
+from runner.record.metrics import describe
+from runner.record.result import Result, Row
+from runner.record.units import show
+
+MOST_CHARTS = 6
+MOST_LISTED = 100
+
+
+def charts(folder: RunFolder, result: Result) -> list[Section]:
+    samples: dict[str, list[Series]] = {}
+    curves: dict[str, list[Series]] = {}
+    for one in result.passes[:MOST_SERIES]:
+        tables = folder.of_pass(one.name).read_tables()
+        for found, rows in ((samples, tables.get("samples")), (curves, tables.get("curves"))):
+            for metric, series in _series(one.name, rows or []).items():
+                found.setdefault(metric, []).append(series)
+
+    def drawn(found: dict[str, list[Series]], may_be_log: bool) -> list[Chart]:
+        metrics = [describe(name) for name in found][:MOST_CHARTS]
+        return [
+            one
+            for metric in metrics
+            for one in chart(_title(metric.name), metric.unit, found[metric.name], may_be_log)
+        ]
+
+    return [
+        Section(
+            "Samples",
+            drawn(samples, False),
+            "Faint points are warm-ups. They are in no figure, and may lie beyond the scale.",
+        ),
+        Section("Curves", drawn(curves, True)),
+    ]
+
+
+def details(result: Result) -> list[Section]:
+    primary = describe(result.primary_metric or "")
+    passes = [
+        vars(one) | {"primary": one.metrics.get(primary.name), "profiled": one.profiled or None}
+        for one in result.passes
+    ]
+    metrics = [
+        {"name": name, "value": show(value, describe(name).unit), "meaning": describe(name).meaning}
+        for name, value in result.metrics.items()
+    ]
+    return [
+        Section(
+            "Processes",
+            table(
+                passes,
+                Column("process", "name"),
+                Column("status", "status"),
+                Column("profiled", "profiled", lambda _: "yes"),
+                Column("exit code", "exit_code", is_number=True),
+                number_column(primary.label[:60], "primary", primary.unit),
+            ),
+        ),
+        Section(
+            "All metrics",
+            table(
+                metrics,
+                Column("metric", "name"),
+                Column("value", "value", is_number=True),
+                Column("meaning", "meaning"),
+                most=MOST_LISTED,
+            ),
+            folded=True,
+        ),
+        Section(
+            "Machine and versions",
+            table(
+                [{"name": name, "value": value} for name, value in result.provenance.items()],
+                Column("fact", "name"),
+                Column("value", "value"),
+                most=MOST_LISTED,
+            ),
+            folded=True,
+        ),
+    ]
+
+
+def _title(name: str) -> str:
+    metric = describe(name)
+    in_ticks = metric.unit in ("", "s", "bytes", "share")
+    return metric.label if in_ticks else f"{metric.label}, {metric.unit}"
+
+
+def _series(label: str, rows: list[Row]) -> dict[str, Series]:
+    def points(part: list[Row], name: str) -> list[Point]:
+        return [(row["step"], row[name]) for row in part if isinstance(row.get(name), int | float)]
+
+    warmup = [row for row in rows if row.get("warmup")]
+    measured = [row for row in rows if not row.get("warmup")]
+    names = dict.fromkeys(name for columns in dict.fromkeys(map(tuple, rows)) for name in columns)
+    return {
+        name: Series(label, points(measured, name), points(warmup, name))
+        for name in names
+        if name not in ("step", "warmup")
+    }
