@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -43,6 +44,9 @@ def run_pass(plan: Plan, planned: PlannedPass, secrets: Secrets, label: str) -> 
         if plan.profile and planned.capture:
             write_atomically(folder.profiler_log, wrapper_log)
             collected = plan.profile.collect(planned.capture, plan.folder, outcome, wrapper_log)
+            collected = plan.profile.without_secrets(collected, plan.folder, secrets)
+            with suppress(OSError):  # it stays if a report could not be masked
+                plan.folder.raw_reports.rmdir()
         analysis = Analysis()
         if outcome.stop == "timeout":
             analysis.findings.append(_timed_out(plan, planned, folder))
@@ -76,7 +80,7 @@ def _execute(
     env = {**os.environ, **plan.site.variables, **launch.env}
     wrapper_env = {}
     if planned.capture:
-        plan.folder.reports.mkdir(exist_ok=True)
+        plan.folder.raw_reports.mkdir(mode=0o700, parents=True, exist_ok=True)
         wrapper_env = {
             name: value
             for name, value in env.items()
@@ -106,8 +110,9 @@ def _read(plan: Plan, planned: PlannedPass, outcome: Outcome, log: str, output: 
         analysis.metrics = {}
         return analysis
     analysis.metrics["process/wall_time_s"] = ended.wall_time_s
-    analysis.metrics["process/peak_rss_bytes"] = ended.peak_rss_bytes
-    if ended.processes_left:
+    if ended.peak_rss_bytes:
+        analysis.metrics["process/peak_rss_bytes"] = ended.peak_rss_bytes
+    if ended.processes_left and not planned.capture:
         message = (
             f"The workload left {ended.processes_left} process(es) running; they were stopped."
         )

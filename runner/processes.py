@@ -63,7 +63,7 @@ class Exit:
     # On the clock of `time.monotonic`, which all processes share.
     started: float
     wall_time_s: float
-    peak_rss_bytes: int
+    peak_rss_bytes: int | None
     # It was told to stop, by the runner or by a profiler whose duration ended.
     stopped: bool
     processes_left: int

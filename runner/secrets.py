@@ -39,6 +39,7 @@ class Secrets:
         self, environment: Mapping[str, str], words: Iterable[str], config: Mapping[str, Any]
     ) -> None:
         self._values: set[str] = set()
+        self._logins: set[str] = set()
         self._learn_words(list(words))
         for name, value in [*environment.items(), *flattened(config).items()]:
             if isinstance(value, list):
@@ -50,6 +51,13 @@ class Secrets:
     def hide(self, value: Value) -> Value:
         """The same text, or the same nest of lists and dicts, with secrets masked."""
         return cast(Value, self._hide("", value))
+
+    def hide_in_place(self, data: bytes) -> bytes:
+        """Keeps every length, for binary formats."""
+        long_enough = {one for one in self._values if len(one) >= SHORTEST_MASKED_ANYWHERE}
+        for secret in sorted(map(os.fsencode, long_enough | self._logins), key=len, reverse=True):
+            data = data.replace(secret, b"*" * len(secret))
+        return data
 
     def _hide(self, name: str, value: Any) -> Any:
         if isinstance(value, dict):
@@ -83,6 +91,7 @@ class Secrets:
             for found in URL_LOGIN.finditer(word):
                 password = found[1] or found[2]
                 self._values |= {password, unquote(password)}
+                self._logins.add(found[0])
             for found in ASSIGNMENT.finditer(word):
                 self._learn(found[1], found[2])
                 self._learn_words([found[2]] if "=" in found[2][:200] else [])

@@ -19,7 +19,10 @@ import time
 
 REQUEST, LIFELINE, OUTPUT, EXIT = "request.json", "lifeline", "output", "exit.json"
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+LIBC = ctypes.CDLL(None)
 PR_SET_CHILD_SUBREAPER = 36
+PPOLL = {"x86_64": 271, "aarch64": 73, "ppc64le": 281}
 # Helpers such as multiprocessing's resource tracker outlive their parent by a moment.
 LINGER_S = 1.0
 GRACE_S = 10.0
@@ -27,7 +30,7 @@ GRACE_S = 10.0
 
 def adopt_orphans() -> None:
     """Descendants that detach themselves stay descendants, so they can be found and stopped."""
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    LIBC.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def descendants() -> list[int]:
@@ -61,7 +64,6 @@ class Tree:
 
     def __init__(self, lifeline: int) -> None:
         self.lifeline = lifeline
-        self.libc = ctypes.CDLL("libc.so.6")
         self.wakeup, on_signal = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(on_signal, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -70,28 +72,39 @@ class Tree:
         self.stop_wanted = False
         self.pid = 0
         self.started = 0.0
-        self.exit: dict[str, float] = {}
+        self.exit: dict[str, float | None] = {}
 
     def note_stop(self, *_: object) -> None:
         self.stop_wanted = True
 
     def start(self, command: list[str], env: dict[str, str], output: str) -> None:
+        log = os.open(output, os.O_WRONLY | os.O_APPEND)
+        os.environ["PATH"] = env.get("PATH", os.defpath)
         self.started = time.monotonic()
-        self.pid = os.fork()
-        if self.pid:
-            return
         try:
-            log = os.open(output, os.O_WRONLY | os.O_APPEND)
-            os.dup2(log, 1)
-            os.dup2(log, 2)
-            for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-                signal.signal(ignored_by_python, signal.SIG_DFL)
-            os.execvpe(command[0], command, env)
+            self.pid = os.posix_spawnp(
+                command[0],
+                command,
+                env,
+                file_actions=[(os.POSIX_SPAWN_DUP2, log, 1), (os.POSIX_SPAWN_DUP2, log, 2)],
+                setsigdef=IGNORED_BY_PYTHON,
+            )
         except OSError as error:
             hint = "Is it built for this machine, or a script with a valid #! line?"
-            os.write(2, os.fsencode(f"Could not start {command[0]}: {error.strerror}. {hint}\n"))
-        finally:
-            os._exit(127)
+            os.write(log, os.fsencode(f"Could not start {command[0]}: {error.strerror}. {hint}\n"))
+            self.note_exit(127, 0)
+
+    def note_exit(self, code: int, peak_kilobytes: int) -> None:
+        wall_time = time.monotonic() - self.started
+        # A child's peak starts at its parent's, so one that is no higher was not measured.
+        with open("/proc/self/status") as status:
+            own_peak = int(status.read().partition("VmHWM:")[2].split()[0])
+        self.exit = {
+            "code": code,
+            "started": self.started,
+            "wall_time_s": wall_time,
+            "peak_rss_bytes": peak_kilobytes * 1024 if peak_kilobytes > own_peak + 1024 else None,
+        }
 
     def reap(self) -> bool:
         """Whether any process is left."""
@@ -104,12 +117,8 @@ class Tree:
                 return True
             if pid == self.pid:
                 killed = os.WIFSIGNALED(status)
-                self.exit = {
-                    "wall_time_s": time.monotonic() - self.started,
-                    "code": 128 + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status),
-                    "started": self.started,
-                    "peak_rss_bytes": usage.ru_maxrss * 1024,
-                }
+                code = 128 + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
+                self.note_exit(code, usage.ru_maxrss)
 
     def check_lifeline(self) -> None:
         try:
@@ -124,7 +133,7 @@ class Tree:
             self.reap()
             if self.exit or self.stop_wanted:
                 return
-            self.sleep([self.wakeup, self.lifeline], -1)
+            self.sleep([self.wakeup, self.lifeline], 3600)
 
     def wait_for_all(self, seconds: float) -> bool:
         """Whether they all ended in time."""
@@ -133,13 +142,16 @@ class Tree:
             left = deadline - time.monotonic()
             if left <= 0:
                 return False
-            self.sleep([self.wakeup], int(left * 1000) + 1)
+            self.sleep([self.wakeup], left)
         return True
 
-    def sleep(self, until_readable: list[int], milliseconds: int) -> None:
-        # Straight to libc, or nsys would list this wait as the workload's longest OS call.
+    def sleep(self, until_readable: list[int], seconds: float) -> None:
         polled = b"".join(struct.pack("ihh", one, select.POLLIN, 0) for one in until_readable)
-        self.libc.poll(ctypes.create_string_buffer(polled), len(until_readable), milliseconds)
+        limit = struct.pack("ll", *divmod(int(seconds * 1e9), 10**9))
+        # Straight to the kernel, or nsys would list this wait as the workload's longest OS call.
+        buffer = ctypes.create_string_buffer
+        count = ctypes.c_long(len(until_readable))
+        LIBC.syscall(PPOLL[os.uname().machine], buffer(polled), count, buffer(limit), None, None)
         try:
             os.read(self.wakeup, 4096)
         except BlockingIOError:
@@ -157,8 +169,9 @@ class Tree:
 def main(scratch: str) -> int:
     with open(os.path.join(scratch, REQUEST)) as file:
         request = json.load(file)
-    # What a profiler injected wins, but not the locale that Python set for itself.
-    os.environ.pop("LC_CTYPE", None)
+    # What a profiler injected wins, but not its own TMPDIR or the locale that Python set itself.
+    for private in ("TMPDIR", "LC_CTYPE"):
+        os.environ.pop(private, None)
     env = {**request["env"], **os.environ}
     os.chdir(request["cwd"])
     adopt_orphans()
@@ -171,7 +184,7 @@ def main(scratch: str) -> int:
     os.remove(os.path.join(scratch, REQUEST))
     with open(os.path.join(scratch, EXIT), "w") as file:
         json.dump({**tree.exit, "stopped": stopped, "processes_left": 0 if stopped else left}, file)
-    return int(tree.exit["code"])
+    return int(tree.exit["code"] or 0)
 
 
 if __name__ == "__main__":

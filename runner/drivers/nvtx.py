@@ -12,11 +12,13 @@ import os
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
-# From nvtxTypes.h: the export tables, and each module with its number of callbacks.
+# From nvtxTypes.h: the export tables, the modules and their callbacks.
 CALLBACKS_TABLE, VERSION_TABLE = 1, 3
 NVTX_VERSION = 3
 CORE = 1
-MODULE_SIZES = {CORE: 16, 2: 5, 3: 15, 4: 7, 5: 16, 6: 7}
+MODULES = range(1, 7)
+# More than any module has callbacks.
+SLOTS = 64
 RANGE_START_A, RANGE_END = 5, 7
 
 GetModuleTable = CFUNCTYPE(c_int, c_int, POINTER(c_void_p), POINTER(c_uint))
@@ -59,13 +61,13 @@ class Nvtx:
 
 
 def _attach(library: str) -> Any:
-    slots = {module: (c_void_p * size)() for module, size in MODULE_SIZES.items()}
-    tables = {module: (c_void_p * (size + 1))() for module, size in MODULE_SIZES.items()}
-    for module, size in MODULE_SIZES.items():
-        for index in range(1, size):
-            tables[module][index] = ctypes.addressof(slots[module]) + index * ctypes.sizeof(
-                c_void_p
-            )
+    slots = {module: (c_void_p * SLOTS)() for module in MODULES}
+    tables = {
+        module: (c_void_p * SLOTS)(
+            *(ctypes.addressof(slots[module]) + i * ctypes.sizeof(c_void_p) for i in range(SLOTS))
+        )
+        for module in MODULES
+    }
 
     def get_module_table(module: int, table: Any, size: Any) -> int:
         if module not in tables:
@@ -73,7 +75,7 @@ def _attach(library: str) -> Any:
         if table:
             table[0] = ctypes.addressof(tables[module])
         if size:
-            size[0] = MODULE_SIZES[module]
+            size[0] = SLOTS - 1
         return 1
 
     exports = {

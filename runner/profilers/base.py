@@ -11,6 +11,7 @@ from runner.platforms.platform import Site
 from runner.processes import Outcome
 from runner.record.folder import RunFolder
 from runner.record.result import Analysis, Finding, Report
+from runner.secrets import Secrets
 from runner.workloads.base import Window, Workload
 
 
@@ -51,6 +52,12 @@ class Profile(ABC):
     @abstractmethod
     def collect(self, capture: Capture, folder: RunFolder, outcome: Outcome, log: str) -> Collected:
         """Finds and validates the reports, also after a failure. `log` is the profiler's output."""
+
+    def without_secrets(
+        self, collected: Collected, folder: RunFolder, secrets: Secrets
+    ) -> Collected:
+        """Called on what `collect` found, for a tool whose reports store secrets."""
+        return collected
 
     @abstractmethod
     def analyse(self, folder: RunFolder, reports: list[Report], context: RunContext) -> Analysis:

@@ -18,6 +18,7 @@ from runner.profilers.base import Capture, Collected, Profile, Profiler
 from runner.record import marks
 from runner.record.folder import RunFolder
 from runner.record.result import Analysis, Report
+from runner.secrets import Secrets
 from runner.workloads.base import Window, Workload
 
 # Options in `profiler.args` that would undo the runner's own, and what to use instead.
@@ -113,7 +114,7 @@ class NsysProfile(Profile):
         config = self.config
         trace = comma_separated(config.trace)
         options = {
-            "--output": str(folder.reports / f"{capture.name}.nsys-rep").replace("%", "%%"),
+            "--output": str(folder.raw_reports / f"{capture.name}.nsys-rep").replace("%", "%%"),
             "--force-overwrite": "true",
             # The launcher outlives the workload's whole tree.
             "--wait": "primary",
@@ -157,7 +158,7 @@ class NsysProfile(Profile):
         collected = Collected(
             cut_short=nsys_failures.ended_by_duration(self.config.duration, outcome)
         )
-        for stream in sorted(folder.reports.glob(f"{capture.name}*.qdstrm")):
+        for stream in sorted(folder.raw_reports.glob(f"{capture.name}*.qdstrm")):
             try:
                 if not stream.with_suffix(".nsys-rep").exists():
                     convert_raw_stream(stream, self.tool.path, stream.with_suffix(".nsys-rep"))
@@ -165,7 +166,7 @@ class NsysProfile(Profile):
             except RunnerError as error:
                 collected.findings.append(nsys_failures.not_converted(error))
                 collected.reports.append(self._report(stream, folder))
-        files = sorted(folder.reports.glob(f"{capture.name}*.nsys-rep"))
+        files = sorted(folder.raw_reports.glob(f"{capture.name}*.nsys-rep"))
         collected.reports += [self._report(file, folder) for file in files]
         collected.findings += nsys_failures.explain(
             log, outcome, bool(collected.reports), bool(capture.window), self.config.delay
@@ -174,7 +175,24 @@ class NsysProfile(Profile):
 
     def _report(self, file: Path, folder: RunFolder) -> Report:
         viewer = f"nsys-ui {dotted(self.tool.version[:2])} or later"
-        return Report(str(file.relative_to(folder.path)), viewer)
+        return Report(str(file.relative_to(folder.path)), viewer, private=True)
+
+    def without_secrets(
+        self, collected: Collected, folder: RunFolder, secrets: Secrets
+    ) -> Collected:
+        from runner.profilers.nsys_masking import UnknownLayout, write_masked
+
+        for index, report in enumerate(collected.reports):
+            raw = folder.path / report.path
+            masked = folder.reports / raw.name
+            try:
+                write_masked(raw, masked, secrets.hide_in_place)
+            except UnknownLayout as error:
+                collected.findings.append(nsys_failures.not_masked(report, str(error)))
+                continue
+            raw.unlink()
+            collected.reports[index] = Report(str(masked.relative_to(folder.path)), report.viewer)
+        return collected
 
     def analyse(self, folder: RunFolder, reports: list[Report], context: RunContext) -> Analysis:
         from runner.analysis.nsys import analyze_reports

@@ -6,7 +6,7 @@ from runner.errors import RunnerError
 from runner.logs import tail
 from runner.processes import Outcome
 from runner.record import marks
-from runner.record.result import Analysis, Finding
+from runner.record.result import Analysis, Finding, Report
 from runner.record.units import show
 
 ANOTHER_NSYS = "Try another nsys, with profiler.version or profiler.path."
@@ -47,6 +47,16 @@ def ended_by_duration(duration: float | None, outcome: Outcome) -> bool:
 def not_converted(error: RunnerError) -> Finding:
     return Finding(
         "report_not_converted", "error", f"The raw capture is kept. {error.cause}", error.fix
+    )
+
+
+def not_masked(report: Report, why: str) -> Finding:
+    return Finding(
+        "report_not_masked",
+        "warning",
+        f"{report.path} is not published: it stores environment variables, which could not be "
+        f"masked in this file ({why}).",
+        f"Keep it private. {ANOTHER_NSYS}",
     )
 
 

@@ -121,6 +121,11 @@ class RunFolder(TableFolder):
         return self.path / "reports"
 
     @property
+    def raw_reports(self) -> Path:
+        """Where a report lies until its secrets are masked. Only its owner may read it."""
+        return self.reports / "unmasked"
+
+    @property
     def inputs(self) -> Path:
         """Data generated for the workload. Never published."""
         return self.path / "inputs"
@@ -138,7 +143,7 @@ class RunFolder(TableFolder):
         """The files that may be copied elsewhere, with the result last."""
         result = self.read_result()
         files = [self.config, self.plan, self.page, self.roofline, *self.table_files()]
-        files += [self.path / report.path for report in result.reports]
+        files += [self.path / report.path for report in result.reports if not report.private]
         for one in result.passes:
             files += self.of_pass(one.name).published_files()
         return [file for file in (*files, self.result) if file.is_file()]

@@ -63,6 +63,8 @@ class Report:
 
     path: str
     viewer: str
+    # It may hold secrets, so it is never published.
+    private: bool = False
 
 
 @dataclass
