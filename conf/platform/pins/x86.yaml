@@ -40,3 +40,41 @@ deepmd2_tf:
   - python: ">=3.10,<3.13"
     packages: ["deepmd-kit[cpu]==2.2.11"]
     gigabytes: 2
+
+mlc:
+  # PyPI holds source placeholders, version 0.1, under these names: the exact versions and
+  # --only-binary rule them out. mlc-ai is TVM. apache-tvm-ffi 0.1.13 has another ABI.
+  - cuda: "13.0"
+    python: ">=3.10,<3.14"
+    packages: ["mlc-llm-cu130==0.20.0.dev0", "mlc-ai-cu130==0.20.0", "apache-tvm-ffi<0.1.13"]
+    options: [--find-links=https://mlc.ai/wheels, "--only-binary=mlc-llm-cu130,mlc-ai-cu130"]
+    gigabytes: 9
+  - cuda: "12.8"
+    python: ">=3.10,<3.14"
+    packages: ["mlc-llm-cu128==0.20.0.dev0", "mlc-ai-cu128==0.20.0", "apache-tvm-ffi<0.1.13"]
+    options: [--find-links=https://mlc.ai/wheels, "--only-binary=mlc-llm-cu128,mlc-ai-cu128"]
+    gigabytes: 9
+  - python: ">=3.10,<3.14"
+    packages: ["mlc-llm-cpu==0.20.0.dev0", "mlc-ai-cpu==0.20.0", "apache-tvm-ffi<0.1.13"]
+    options: [--find-links=https://mlc.ai/wheels, "--only-binary=mlc-llm-cpu,mlc-ai-cpu"]
+    gigabytes: 7
+
+transformers:
+  # The same PyTorch as deepmd3_pt, so that it is downloaded once.
+  - cuda: "13.0"
+    python: ">=3.10,<3.14"
+    packages: ["transformers==5.27.1", "torch==2.11.0", "accelerate>=1.1,<2"]
+    gigabytes: 5
+  - cuda: "12.8"
+    python: ">=3.10,<3.14"
+    packages: ["transformers==5.27.1", "torch==2.11.0", "accelerate>=1.1,<2"]
+    options: [--torch-backend=cu128]
+    gigabytes: 7
+  - cuda: "12.0"
+    python: ">=3.10,<3.14"
+    packages: ["transformers==5.27.1", "torch==2.11.0", "accelerate>=1.1,<2"]
+    options: [--torch-backend=cu126]
+    gigabytes: 6
+  - python: ">=3.10,<3.14"
+    packages: ["transformers==5.27.1", "torch==2.11.0", "accelerate>=1.1,<2"]
+    gigabytes: 5
