@@ -20,7 +20,7 @@ WORK_IN_ARGUMENTS = (
     r"(?<=LAMMPS_NS::)\w+|(?<=internal::scalar_)\w+(?=_op\b)",
     r"(?<=::kernel::)\w+|(?<=flash::)FlashAttn\w+|\b[wd]grad\w*|\bfprop\w*",
     r"\b(?!gpu_|[AB]?Unary|Binary)\w+(Functor\w*|_functor|Ops|_kernel(_impl|_cuda)?|_cuda_out)\b",
-    r"(?:(?<=ParallelFor<)|(?<=ParallelReduce<))[\w:]*\w",
+    r"\blaunch_\w+|(?:(?<=ParallelFor<)|(?<=ParallelReduce<))[\w:]*\w",
 )
 
 DEEPMD = (
@@ -34,11 +34,12 @@ KINDS = {
     "communication": r"nccl|nvshmem|\ball ?(reduce|gather)|reduce scatter|cross device reduce",
     "attention": r"attention|attn|\bflash|mha\b|sdpa|paged kv|ragged kv|merge states?\b",
     "convolution": r"\bconv\b|convol|fprop|[dw]grad|winograd|implicit gemm"
-    r"|\b[sh]?cudnn .*\bn[nt] v|im col|col im",
+    r"|\b[sh]?cudnn .*\bn[nt] v|\bim col\b|\bcol im\b",
     "GEMM": r"gem[mv]|mat ?mul|mul mat|matrix (mul|vector)|nvjet|marlin|\b(b|add)?mm\b|\blinear\b"
-    r"|split ?k ?reduce|\bmyl .*\bfc\b",
-    "reduction": r"reduc|softmax|norm\b|\bbn\b|pool|\b(cum)?sum\b|\bmean?\b|argm(ax|in)|\biam(ax|in)"
-    r"|\btop [kp]\b|topk|sort|scan\b|\bloss\b|\bdot\b|\bnrm\b|\blse\b|triton (red|per)\b",
+    r"|split ?k ?(reduce|kernel)|\bmyl .*\bfc\b",
+    "reduction": r"reduc|softmax|norm\b|\bbn\b|pool|\b(cum)?sum\b|\bmean?\b"
+    r"|argm(ax|in)|\biam(ax|in)|\btop [kp]\b|topk|sort|scan\b|\bloss\b|\bdot\b"
+    r"|\bnrm\b|\blse\b|triton (red|per)\b",
     "element-wise": r"element ?wise|pointwise|triton (poi|for)\b|multi tensor apply|eigen meta"
     r"|[gsr][ie]lu\b|dropout|\b(add|mul|multiply|scale?|axpy|cast|fill|copy|cat|myl|rope)\b"
     r"|rotary|transpose|reshape|gather|scatter|\b(take|index)\b|embedding|upsample|nchw|nhwc",
@@ -86,7 +87,10 @@ TENSOR_CORE_RULES: tuple[tuple[Verdict, str], ...] = (
         r"|\bgemvx::|\bgemvNSP_kernel|\bmagma_sgemmEx|\bsgemm_largek_lds64|_convolve_sgemm"
         r"|\b[dw]grad\w*_engine\b|DecodeWith(Paged)?KVCacheKernel|vllm::paged_attention_v[12]",
     ),
-    ("unknown", r"(?i)gemm|matmul|mma|cutlass|attention|attn|mha|int[48]mm|int8pack|marlin|moe"),
+    (
+        "unknown",
+        r"(?i)gemm|matmul|(?<!ga)mma|cutlass|attention|attn|mha|int[48]mm|int8pack|marlin|moe",
+    ),
     # Whole libraries and code generators, once their matrix products are set aside.
     (
         "no",
@@ -98,7 +102,7 @@ TENSOR_CORE_RULES: tuple[tuple[Verdict, str], ...] = (
         r"|^nvkernel_|^\w+_\d+_gpu(__red)?$",
     ),
 )
-CUBLAS_VECTOR_PARAMETERS = r"\(cublas(Axpy|Copy|Iam[ai][xn]|Dot|Scal|Nrm2|Asum|Swap|Ger|Gemv)"
+CUBLAS_VECTOR_PARAMETERS = r"\bcublas(Axpy|Copy|Iam[ai][xn]|Dot|Scal|Nrm2|Asum|Swap|Ger|Gemv)"
 # A name made only of these words describes work that has no matrix product in it.
 PLAIN_WORDS = (
     r"fused|kernel|vec|vector|vectorized|add|multiply|divide|subtract|silu|gelu|relu|rms|layer"

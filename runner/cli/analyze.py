@@ -1,6 +1,8 @@
 """`runner analyze`: explains existing Nsight reports."""
 
 import argparse
+import atexit
+import gc
 import json
 import os
 import shutil
@@ -25,6 +27,9 @@ def main(arguments: list[str]) -> int:
     folders = _out_folders(options.out, groups)
     # Nothing here multiplies matrices, and the library's threads would spin as numpy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Looking for cycles among modules and rows, now and at exit, takes a tenth of a short analysis.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
     exit_code = 0
     for files, folder in zip(groups, folders, strict=True):
@@ -47,6 +52,7 @@ def main(arguments: list[str]) -> int:
         elif analysis.tables:
             from runner.publish.terminal import print_analysis
 
+            print("\n" * (files is not groups[0]), end="")
             print_analysis(result, analysis.tables, page)
     return exit_code
 
@@ -102,17 +108,29 @@ def _out_folders(out: Path | None, groups: list[list[Path]]) -> list[Path | None
     """`out` itself for one analysis, and a folder in it for each of several."""
     if out is None:
         return [None] * len(groups)
-    from runner.record.folder import RunFolder
-
     names = [files[0].name for files in groups]
     if len(set(names)) < len(names):
         names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
     folders = [out / name for name in names] if len(groups) > 1 else [out]
     for folder in folders:
-        if folder.is_file() or RunFolder(folder).plan.exists():
-            what = "a file" if folder.is_file() else "the record of a run"
-            raise UsageError(f"--out would overwrite {folder}, {what}.", "Name a new folder.")
+        if not _may_write_in(folder):
+            cause = f"--out would overwrite {folder}, which is not an earlier analysis."
+            raise UsageError(cause, "Name a new folder.")
     return [*folders]
+
+
+def _may_write_in(path: Path) -> bool:
+    from runner.record.folder import RunFolder
+
+    folder = RunFolder(path)
+    if path.is_file() or folder.plan.exists():
+        return False
+    if not (folder.result.exists() or folder.page.exists() or folder.table_files()):
+        return True
+    try:
+        return not folder.read_result().passes
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
 
 
 def _write(path: Path, result: Result, tables: Tables) -> Path:

@@ -1,11 +1,13 @@
 """Nsight Systems reports, turned into tables, metrics and findings."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from importlib import import_module
 from itertools import tee
 from pathlib import Path
 
+from runner.analysis import kernel_names
 from runner.analysis.context import RunContext
 from runner.analysis.nsys.export import convert_raw_stream, exported
 from runner.record.result import Analysis
@@ -20,15 +22,14 @@ def analyze_reports(
 
     `exporters` are nsys programs. The next is asked for only when the earlier ones have failed.
     """
-    # Importing numpy takes as long as exporting a small report, so both happen at once.
-    threading.Thread(target=import_module, args=["runner.analysis.nsys.combine"]).start()
     labels = [report.name for report in reports]
     if len(set(labels)) < len(labels):
         labels = [str(report) for report in reports]
     profiles = []
     phase_names = None
     for report, label, programs in zip(reports, labels, tee(exporters, len(reports)), strict=True):
-        with exported(report, programs) as export:
+        with ExitStack() as stack:
+            export = stack.enter_context(exported(report, _loading_meanwhile(programs, stack)))
             from runner.analysis.nsys.profile import profile_of
 
             profiles.append(profile_of(export, label, phase_names))
@@ -38,3 +39,18 @@ def analyze_reports(
     from runner.analysis.nsys.combine import combine
 
     return combine(profiles, context)
+
+
+def _loading_meanwhile(programs: Iterable[Path], stack: ExitStack) -> Iterator[Path]:
+    """Importing numpy takes as long as exporting a small report, so both happen at once."""
+
+    def load() -> None:
+        import_module("runner.analysis.nsys.combine")
+        kernel_names.uses_tensor_cores("a name that no rule knows, so all are compiled")
+
+    for program in programs:
+        # The pause lets nsys start before this thread competes for the GIL.
+        loading = threading.Timer(0.005, load)
+        loading.start()
+        stack.callback(loading.join)
+        yield program

@@ -1,7 +1,9 @@
 """The GPU's work in an export, each piece joined to the API call that launched it."""
 
 import re
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -89,7 +91,7 @@ class Cuda:
     calls_during_work: int
 
 
-def read_cuda(database: Database) -> Cuda:
+def read_cuda(database: Database, aside: Executor) -> Cuda:
     calls = database.columns(
         CALLS,
         {
@@ -100,29 +102,33 @@ def read_cuda(database: Database) -> Cuda:
             "key": (database.optional(CALLS, "correlationId", 0), np.int64),
         },
     )
-    parts = [_read_work(database, table) for table in (KERNELS, GRAPHS, COPIES, MEMSETS)]
-    kernels, graphs, copies, memsets = parts
+    reading = aside.map(partial(_read_work, database), (KERNELS, GRAPHS, COPIES, MEMSETS))
+    call_keys = _keys(calls.pop("key"), calls["thread"])
+    by_key = sort_order(call_keys)
+    call_keys = call_keys[by_key]
+    ids, codes = factorize(calls.pop("name"))
+    call_names = database.strings(ids)
+    blocks = np.array([bool(re.search(BLOCKING_CALLS, one)) for one in call_names], bool)[codes]
+
+    kernels, graphs, copies, memsets = parts = list(reading)
+    launch_row = np.concatenate([_matching_rows(call_keys, by_key, p.pop("key")) for p in parts])
+    del call_keys, by_key
     edges = np.cumsum([0, *(len(part["start"]) for part in parts)]).tolist()
     slices = list(map(slice, edges, edges[1:]))
     names = _name_work(database, kernels, graphs, copies, memsets)
-    start, end, gpu, name, key = (
+    start, end, gpu, name = (
         np.concatenate([part.pop(column) for part in parts])
-        for column in ("start", "end", "gpu", "name", "key")
+        for column in ("start", "end", "gpu", "name")
     )
     end += start
 
-    launch_row = _matching_rows(_keys(calls.pop("key"), calls["thread"]), key)
     launch = _launches(calls, launch_row, start)
-    pageable = ((copies["kind"] == HOST_TO_DEVICE) & (copies["source"] == PAGEABLE)) | (
-        downloads := (copies["kind"] == DEVICE_TO_HOST) & (copies["target"] == PAGEABLE)
-    )
+    downloads = (copies["kind"] == DEVICE_TO_HOST) & (copies["target"] == PAGEABLE)
+    pageable = downloads | ((copies["kind"] == HOST_TO_DEVICE) & (copies["source"] == PAGEABLE))
     unified = (copies["kind"] >= FIRST_UNIFIED) & (copies["kind"] < len(COPY_KINDS))
     sizes = np.concatenate([copies["bytes"], memsets["bytes"]])
     work = Work(start, end, gpu, names, name, launch, pageable, unified, sizes, *slices)
 
-    ids, codes = factorize(calls.pop("name"))
-    call_names = database.strings(ids)
-    blocks = np.array([bool(re.search(BLOCKING_CALLS, one)) for one in call_names], bool)[codes]
     # A copy to pageable memory waits for the GPU even when it is asked not to.
     download_rows = launch_row[work.copies][downloads]
     blocks[download_rows[download_rows >= 0]] = True
@@ -150,7 +156,7 @@ def _read_work(database: Database, table: str) -> dict[str, Ints]:
         "key": (database.optional(table, "correlationId", 0), np.int64),
     }
     if table == KERNELS:
-        wanted["name"] = ("demangledName", np.int64)
+        wanted["name"] = ("demangledName", np.int32)
     if table in (COPIES, MEMSETS):
         wanted["bytes"] = ("bytes", np.int64)
     if table == COPIES:
@@ -200,12 +206,13 @@ def _keys(correlation: Ints, global_ids: Ints) -> Ints:
     return correlation
 
 
-def _matching_rows(call_keys: Ints, work_keys: Ints) -> Ints:
-    """The row of the call with each key, or -1. Of nested calls, the later, inner one."""
+def _matching_rows(call_keys: Ints, order: Ints | slice, work_keys: Ints) -> Ints:
+    """The row of the call with each key, or -1. Of nested calls, the later, inner one.
+
+    `call_keys` are sorted, and `order` is the index that sorted them.
+    """
     if not len(call_keys):
         return np.full(len(work_keys), -1)
-    order = sort_order(call_keys)
-    call_keys = call_keys[order]
     position = np.searchsorted(call_keys, work_keys, side="right")
     position -= 1
     unmatched = (call_keys[position] != work_keys) | (work_keys.astype(np.uint32) == 0)

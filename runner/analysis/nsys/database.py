@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from runner.analysis.nsys.arrays import Ints
 from runner.analysis.nsys.export import COPY_AGAIN, unreadable
 
-CHUNK_ROWS = 32_768
+CHUNK_ROWS = 16_384
 MOST_READERS = 4
 TEXT_SEPARATOR = "\x01\x1f\x02"
 
@@ -82,12 +82,13 @@ class Database:
             filled = slice(index * CHUNK_ROWS, index * CHUNK_ROWS + count)
             for (name, array), text in zip(arrays.items(), texts, strict=True):
                 try:
-                    cells = np.fromstring(text or "", np.int64, sep=",")
+                    # Older numpys stop at a bad cell instead of raising: then the last is missing.
+                    cells = np.fromstring(f"{text},0" if text else "0", np.int64, sep=",")
                 except ValueError:
                     cells = np.empty(0, np.int64)
-                if len(cells) != count:
+                if len(cells) != count + 1:
                     raise sqlite3.DataError(f"a {name} in {table} is not a whole number")
-                array[filled] = cells
+                array[filled] = cells[:-1]
             return filled
 
         parts = list(self._pool.map(read, range(len(chunks))))

@@ -52,9 +52,9 @@ def _missing_work(profiles: list[Profile], tables: Tables, context: RunContext) 
         )
     else:
         message = (
-            "The report holds 0 kernels and 0 graph launches, beside "
-            f"{total(tables['cuda_api'], 'calls'):,} CUDA calls and "
-            f"{total(tables['copy_time'], 'count'):,} copies."
+            "No kernel was recorded: the report holds 0 kernels, 0 graph launches, "
+            f"{total(tables['copy_time'], 'count'):,} copies and "
+            f"{total(tables['cuda_api'], 'calls'):,} CUDA calls."
         )
     fix = (
         "Check that the program uses the GPU, that `cuda` is among the traced APIs, and that the "
@@ -72,12 +72,11 @@ def _profiler_idle(profiles: list[Profile], tables: Tables, context: RunContext)
     steps = max(one.steps for one in profiles) or context.steps
     if steps and context.unprofiled_step_time_s:
         caused = window - steps * context.unprofiled_step_time_s * 1e9 * len(gpus)
-    elif context.overhead_ratio:
-        caused = window - window / context.overhead_ratio
-    else:
-        events = sum(one.traced_events * len(one.gpus) for one in profiles)
-        caused = recorded + events * TRACING_ALLOWANCE_NS
-    return max(caused, recorded)
+        return max(caused, recorded)
+    # A whole command's ratio is not enough alone: all its overhead may lie in a short window.
+    measured = window - window / (context.overhead_ratio or 1)
+    events = sum(one.traced_events * len(one.gpus) for one in profiles)
+    return max(measured, recorded + events * TRACING_ALLOWANCE_NS)
 
 
 def _idleness(

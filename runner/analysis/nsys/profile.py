@@ -36,7 +36,7 @@ class Profile:
 
 
 def profile_of(export: Export, label: str, phase_names: list[str] | None) -> Profile:
-    with opened(export.database, export.source) as database, ThreadPoolExecutor(1) as aside:
+    with opened(export.database, export.source) as database, ThreadPoolExecutor(2) as aside:
         if not any(map(database.has, TABLES)):
             raise unreadable(
                 export.source,
@@ -45,7 +45,7 @@ def profile_of(export: Export, label: str, phase_names: list[str] | None) -> Pro
             )
         reading_ranges = aside.submit(nvtx.read_ranges, database)
         reading_os_calls = aside.submit(_os_calls, database)
-        cuda = read_cuda(database)
+        cuda = read_cuda(database, aside)
         work, ranges = cuda.work, reading_ranges.result()
         projecting = aside.submit(nvtx.project, ranges, work)
         profile = Profile(label, {}, count_steps(ranges))

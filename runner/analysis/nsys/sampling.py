@@ -13,9 +13,9 @@ from runner.record.result import Row
 # The names differ between chips and releases. Each sample is a percentage of the peak.
 SAMPLED = {
     "sm_active_share": r"SMs? Active",
-    "tensor_active_share": r"Tensor Active(?! */)",
-    "dram_read_share": r"DRAM Read (Throughput|Bandwidth)",
-    "dram_write_share": r"DRAM Write (Throughput|Bandwidth)",
+    "tensor_active_share": r"(SM )?Tensor (Pipe )?Active",
+    "dram_read_share": r"[DV]RAM Read (Throughput|Bandwidth)",
+    "dram_write_share": r"[DV]RAM Write (Throughput|Bandwidth)",
 }
 # The low byte of a `typeId` is the GPU.
 GPU_MASK = 0xFF
@@ -29,7 +29,7 @@ def sampled_activity(export: Export, database: Database, gpus: list[GpuActivity]
         (source, metric, column)
         for source, metric, name in declared
         for column, pattern in SAMPLED.items()
-        if re.match(pattern, name)
+        if re.fullmatch(rf"{pattern}( \[Throughput %\])?", name)
     ]
     if not wanted or not gpus:
         return {}

@@ -1,9 +1,10 @@
 """`report.html`: one file with no script and nothing to fetch, made from the record alone."""
 
+import re
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from runner.publish.headline import device, headline
 from runner.publish.page import profile, run
@@ -31,7 +32,7 @@ def write_page(folder: RunFolder) -> None:
     environment = Environment(
         loader=FileSystemLoader(TEMPLATES), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"show": show, "clip": clip}
+    environment.filters |= {"show": show, "clip": clip, "with_code": _with_code}
     page = environment.get_template("page.html").render(
         result=result,
         tables=tables,
@@ -42,3 +43,8 @@ def write_page(folder: RunFolder) -> None:
         style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),
     )
     write_atomically(folder.page, page)
+
+
+def _with_code(text: str) -> Markup:
+    """Findings put what is to be typed between backticks."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text)))

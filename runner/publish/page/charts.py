@@ -14,6 +14,7 @@ PLOT_WIDTH, PLOT_HEIGHT = 400, 150
 LANE_WIDTH, GPU_LANE_HEIGHT, PHASE_LANE_HEIGHT = 1000, 44, 12
 MOST_BUCKETS, MOST_SERIES, MOST_GPU_LANES = 150, 10, 16
 DOTS_UP_TO = 60
+LARGEST = 1e100
 
 Point = tuple[float, float]
 
@@ -116,7 +117,8 @@ def _thinned(points: Sequence[Point]) -> list[Point]:
     for start in range(0, len(points), size):
         bucket = points[start : start + size]
         kept += sorted({extreme(bucket, key=lambda point: point[1]) for extreme in (min, max)})
-    return kept
+    # A loss that diverges may reach sizes at which the scale's own arithmetic would overflow.
+    return [(x, min(max(y, -LARGEST), LARGEST) if abs(y) > 1 / LARGEST else 0) for x, y in kept]
 
 
 def _ticks(low: float, high: float) -> list[float]:

@@ -1,0 +1,82 @@
+"""Builds small Nsight Systems exports, with the tables and columns that real ones have."""
+
+import sqlite3
+from contextlib import closing
+
+from runner.analysis.context import RunContext
+from runner.analysis.nsys import analyze_reports
+
+US, MS = 1_000, 1_000_000
+PUSH_POP, START_END = 59, 60
+
+
+def global_id(pid, tid=0):
+    return 1 << 48 | pid << 24 | tid
+
+
+class Export:
+    def __init__(self):
+        self.tables = {}
+        self.strings = {"SECRET_TOKEN=hunter2": 0}
+        self.correlations = {}
+
+    def add(self, table, **row):
+        self.tables.setdefault(table, []).append(row)
+
+    def string(self, text):
+        return self.strings.setdefault(text, len(self.strings))
+
+    def call(self, name, start, end, pid=1, tid=1):
+        self.correlations[pid] = self.correlations.get(pid, 0) + 1
+        self.add(
+            "CUPTI_ACTIVITY_KIND_RUNTIME",
+            start=start,
+            end=end,
+            globalTid=global_id(pid, tid),
+            correlationId=self.correlations[pid],
+            nameId=self.string(name),
+        )
+        return self.correlations[pid]
+
+    def work(self, kind, api, start, end, launch=None, pid=1, tid=1, device=0, **columns):
+        """`launch` is when the call, which takes 1 ns, began; by default no call is traced."""
+        correlation = None if launch is None else self.call(api, launch, launch + 1, pid, tid)
+        self.add(
+            f"CUPTI_ACTIVITY_KIND_{kind}",
+            start=start,
+            end=end,
+            deviceId=device,
+            globalPid=global_id(pid),
+            correlationId=correlation,
+            **columns,
+        )
+
+    def kernel(self, start, end, name="kernel", **where):
+        self.work(
+            "KERNEL", "cudaLaunchKernel", start, end, demangledName=self.string(name), **where
+        )
+
+    def graph(self, start, end, **where):
+        self.work("GRAPH_TRACE", "cudaGraphLaunch", start, end, **where)
+
+    def copy(self, start, end, size=8, pageable=False, **where):
+        kinds = {"copyKind": 1, "srcKind": 0 if pageable else 1, "dstKind": 2}
+        self.work("MEMCPY", "cudaMemcpyAsync", start, end, bytes=size, **kinds, **where)
+
+    def range(self, text, start, end, pid=1, tid=1, style=START_END):
+        thread = global_id(pid, tid)
+        self.add("NVTX_EVENTS", start=start, end=end, eventType=style, text=text, globalTid=thread)
+
+    def write(self, path):
+        strings = [{"id": index, "value": text} for text, index in self.strings.items()]
+        path.unlink(missing_ok=True)
+        with closing(sqlite3.connect(path)) as database, database:
+            database.execute("PRAGMA synchronous = off")
+            for table, rows in (self.tables | {"StringIds": strings}).items():
+                database.execute(f"CREATE TABLE {table} ({', '.join(rows[0])})")
+                places = ", ".join(f":{column}" for column in rows[0])
+                database.executemany(f"INSERT INTO {table} VALUES ({places})", rows)
+        return path
+
+    def analyse(self, folder, **context):
+        return analyze_reports([self.write(folder / "made.sqlite")], [], RunContext(**context))
