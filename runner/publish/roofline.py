@@ -50,6 +50,7 @@ def roofline_svg(tables: Tables) -> str | None:
     )
     if not kernels:
         return None
+    kernels.sort(key=lambda kernel: -kernel["total_ns"])
     bandwidth = memory[0]["bytes_per_s"] if memory else None
     ridges = [roof["flops_per_s"] / bandwidth for roof in roofs if bandwidth]
     x = Axis.over([*ridges, *(kernel["flops_per_byte"] for kernel in kernels)], LEFT, RIGHT)

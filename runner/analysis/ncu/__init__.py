@@ -12,7 +12,7 @@ from runner.analysis.ncu.report_file import read_report
 from runner.errors import RunnerError
 from runner.record.result import Analysis, Finding
 
-__all__ = ["analyze_file", "read_profile", "summarise"]
+__all__ = ["Profile", "analyze_file", "read_profile", "summarise"]
 
 
 def analyze_file(path: Path, context: RunContext) -> Analysis:

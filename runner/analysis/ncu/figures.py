@@ -1,5 +1,7 @@
 """Metrics and tables from a profile's work."""
 
+import math
+
 from runner.analysis.kernel_names import short_name
 from runner.analysis.ncu import names
 from runner.analysis.ncu.kernels import Kernel, Profile
@@ -84,7 +86,7 @@ def metrics(profile: Profile) -> dict[str, float]:
     bounds = [(bound(kernel.work), kernel.work) for kernel in profile.kernels]
     if work.get("ns") and all(kind for kind, _ in bounds):
         for kind in ("compute", "memory", "latency"):
-            ns = sum(one["ns"] for its_kind, one in bounds if its_kind == kind)
+            ns = math.fsum(one["ns"] for its_kind, one in bounds if its_kind == kind)
             found[f"gpu/{kind}_bound_share"] = ns / work["ns"]
     return {name: value for name, value in found.items() if value is not None}
 
@@ -108,7 +110,7 @@ def kernel_rows(profile: Profile) -> list[Row]:
             **_named(kernel.name),
             "launches": round(work["launches"]),
             "total_ns": None,
-            "time_share": work["ns"] / profile.work["ns"] if profile.work.get("ns") else None,
+            "share": work["ns"] / profile.work["ns"] if profile.work.get("ns") else None,
             **columns(work),
             "tensor_cores": tensor,
             "bound": bound(work),

@@ -14,8 +14,8 @@ ADVISED_KERNELS = 3
 ADVICE_PER_KERNEL = 2
 LEAST_ADVISED_SHARE = 0.05
 RECOLLECT = (
-    "`profiler=ncu` collects every count; with ncu itself, use `--set roofline` (2025.1 and later "
-    "leave out FP16 adds and multiplies)."
+    "`profiler=ncu` asks for every count that the installed ncu has. For tensor-core FLOPs use "
+    "ncu 2024.3 or later (profiler.version)."
 )
 
 

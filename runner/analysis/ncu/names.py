@@ -91,7 +91,19 @@ _FAMILIES = re.compile(
 )
 
 
+_DENSE_PEAK = re.compile(
+    r"sm__ops_path_tensor_(?:op_utc\w+?_)?src_(\w+)_sparsity_off\.sum\.peak_sustained"
+)
+
+
+@cache
+def dense_peak_of(name: str) -> str | None:
+    """The tensor data path whose peak this is. B200 and Thor have it per instruction only."""
+    found = _DENSE_PEAK.fullmatch(name)
+    return found[1] if found else None
+
+
 @cache
 def is_analysed(name: str) -> bool:
     """A full report holds thousands of values for each launch; these few are read."""
-    return name in _NAMED or _FAMILIES.fullmatch(name) is not None
+    return name in _NAMED or bool(_FAMILIES.fullmatch(name) or dense_peak_of(name))

@@ -40,15 +40,15 @@ def label(path: str) -> str:
 
 
 def peak_per_cycle(launch: Launch, path: str) -> float | None:
-    """For dense matrices. From Ampere on, a parent counter's peak is the sparse one."""
-    if dense := launch.values.get(f"{names.TENSOR_OPS}{path}_sparsity_off.sum.peak_sustained"):
-        return dense
-    peak = launch.values.get(f"{names.TENSOR_OPS}{path}.sum.peak_sustained")
-    if not peak or SPARSITY.search(path) or path in ("fp64", "int1"):
+    """For dense matrices. On Ampere to Hopper, a parent counter's peak is the sparse one."""
+    values = launch.values
+    if dense := [value for name, value in values.items() if names.dense_peak_of(name) == path]:
+        return max(dense)
+    peak = values.get(f"{names.TENSOR_OPS}{path}.sum.peak_sustained")
+    generation = launch.capability[0] if launch.capability else None
+    if not peak or SPARSITY.search(path) or path == "fp64" or generation == 7:
         return peak
-    if launch.capability is None:
-        return None
-    return peak / 2 if launch.capability >= (8, 0) else peak
+    return peak / 2 if generation in (8, 9) else None
 
 
 def mma_instructions(launch: Launch) -> int | None:

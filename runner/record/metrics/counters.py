@@ -22,11 +22,15 @@ METRICS = (
         "Executed FP64, FP32, FP16 and tensor operations, without HFMA2 constant loads. Absent if "
         "a kernel is known to have done work that was not counted.",
     ),
-    _flops("flops/per_step", "FLOPs per step", "Counted FLOPs over the profiled steps."),
+    _flops(
+        "flops/per_step",
+        "FLOPs per step",
+        "Counted FLOPs of a step. For an LLM: prefill, plus decode for each later token.",
+    ),
     _rate(
         "flops/achieved_per_s",
         "achieved FLOP/s",
-        "FLOPs per step over the step time of the unprofiled processes. For an LLM: of a request.",
+        "FLOPs per step over the step time of the unprofiled processes.",
     ),
     _flops("flops/fp64", "FP64 FLOPs", "Adds + multiplies + 2 × FMAs, outside tensor cores."),
     _flops("flops/fp32", "FP32 FLOPs", "Adds + multiplies + 2 × FMAs, outside tensor cores."),
@@ -65,6 +69,16 @@ METRICS = (
         "share",
         None,
         "Tensor FLOPs over counted FLOPs.",
+    ),
+    *(
+        Metric(
+            f"tensor_core/{phase}_time_share",
+            f"tensor-core share of {phase}",
+            "share",
+            None,
+            f"Share of the {phase}'s kernel time in launches that used tensor cores.",
+        )
+        for phase in ("prefill", "decode")
     ),
     Metric(
         "tensor_core/integer_ops",

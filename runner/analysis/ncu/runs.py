@@ -1,0 +1,125 @@
+"""What counters mean for a run, which knows whether they cover a whole step."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from runner.analysis.context import RunContext
+from runner.analysis.kernel_names import short_name
+from runner.analysis.ncu import figures, summarise
+from runner.analysis.ncu.kernels import Profile, by_kernel
+from runner.record.result import Analysis, Finding, Row, Severity
+
+OF_A_SAMPLE = {
+    "gpu/kernel_launches": "sample/kernel_launches",
+    "gpu/kernel_time_s": "sample/kernel_time_s",
+    "flops/total": "sample/flops",
+    "gpu/failed_launches": "gpu/failed_launches",
+}
+FOR_A_TOTAL = (
+    "For totals, profile with no filter, and with profiler.launch_count above the number of "
+    "launches (profiler=nsys counts them)."
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """An LLM request as it was timed, without a profiler."""
+
+    output_tokens: int | None
+    ttft_s: float | None
+    tpot_s: float | None
+
+
+def whole(profile: Profile, context: RunContext) -> Analysis:
+    if profile.failed:
+        return sample(profile, "failed launches")
+    analysis = summarise(profile, context)
+    if context.steps:
+        analysis.metrics["profile/steps"] = context.steps
+    return analysis
+
+
+def sample(profile: Profile, reason: str, severity: Severity = "warning") -> Analysis:
+    """Keeps each kernel's figures, and nothing that could be taken for the workload's total."""
+    analysis = summarise(profile, RunContext())
+    metrics = analysis.metrics
+    analysis.metrics = {new: metrics[old] for old, new in OF_A_SAMPLE.items() if old in metrics}
+    message = (
+        f"Only a part of the work was counted ({reason}): {len(profile.capture.launches):,} "
+        "launches. The kernel table and the roofline describe those; there are no totals."
+    )
+    analysis.findings.insert(0, Finding("partial_count", severity, message, FOR_A_TOTAL))
+    return analysis
+
+
+def hot_kernels(profile: Profile, hottest: list[Row]) -> Analysis:
+    analysis = sample(profile, "the first launches of the hottest kernels", "info")
+    analysis.tables["hot_kernels"] = hottest
+    seen = {short_name(launch.kernel) for launch in profile.capture.launches}
+    if missed := [row["short_name"] for row in hottest if row["short_name"] not in seen]:
+        message = f"ncu caught no launch of these hot kernels: {', '.join(missed)}."
+        fix = "Raise profiler.launch_count, or name one with profiler.kernels."
+        analysis.findings.append(Finding("hot_kernels_missed", "warning", message, fix))
+    return analysis
+
+
+def prefill_and_decode(
+    prefill: Profile, longer: Profile, extra_tokens: int, request: Request, context: RunContext
+) -> Analysis:
+    """An engine runs ahead of its caller, so only whole requests can be told apart."""
+    if prefill.failed or longer.failed:
+        return sample(prefill if prefill.failed else longer, "failed launches")
+    analysis = whole(longer, replace(context, steps=None))
+    decode = _launches_beyond(prefill, longer, context)
+    first, both = prefill.work.get("flops"), longer.work.get("flops")
+    if not decode.kernels or (first is not None and both is not None and both <= first):
+        message = f"A request for {1 + extra_tokens} tokens did no more work than one for a token."
+        fix = "Make the engine ignore end-of-text tokens, and turn off its prefix cache."
+        analysis.findings.append(Finding("decode_not_seen", "error", message, fix))
+        return analysis
+    found = {
+        "profile/steps": 1,
+        "tensor_core/prefill_time_share": figures.metrics(prefill).get("tensor_core/time_share"),
+        "tensor_core/decode_time_share": figures.metrics(decode).get("tensor_core/time_share"),
+    }
+    if first is not None and both is not None:
+        found |= _rates(first, (both - first) / extra_tokens, request)
+    analysis.metrics |= {name: value for name, value in found.items() if value is not None}
+    analysis.tables["roofline"] = [
+        row for row in analysis.tables["roofline"] if row["kind"] != "kernel"
+    ]
+    for phase, profile in (("prefill", prefill), ("decode", decode)):
+        tables = figures.tables(profile)
+        analysis.tables[f"{phase}_kernels"] = tables["kernels"]
+        analysis.tables["roofline"] += [
+            row | {"name": f"{phase}: {row['name']}"}
+            for row in tables["roofline"]
+            if row["kind"] == "kernel"
+        ]
+    return analysis
+
+
+def _launches_beyond(prefill: Profile, longer: Profile, context: RunContext) -> Profile:
+    """Subtracting launches rather than sums keeps the prefill's noise out of decode's times."""
+    to_skip = Counter(launch.kernel for launch in prefill.capture.launches)
+    later = []
+    for launch in longer.capture.launches:
+        to_skip[launch.kernel] -= 1
+        if to_skip[launch.kernel] < 0:
+            later.append(launch)
+    return by_kernel(replace(longer.capture, launches=later), context.peak_dram_bytes_per_s)
+
+
+def _rates(prefill: float, per_token: float, request: Request) -> dict[str, float]:
+    rates = {"flops/prefill": prefill, "flops/decode_per_token": per_token}
+    if request.ttft_s:
+        rates["flops/prefill_per_s"] = prefill / request.ttft_s
+    if request.tpot_s:
+        rates["flops/decode_per_s"] = per_token / request.tpot_s
+    if request.output_tokens:
+        later = request.output_tokens - 1
+        rates["flops/per_step"] = prefill + later * per_token
+        if request.ttft_s and (request.tpot_s or not later):
+            seconds = request.ttft_s + later * (request.tpot_s or 0)
+            rates["flops/achieved_per_s"] = rates["flops/per_step"] / seconds
+    return rates

@@ -1,0 +1,243 @@
+"""Plans ncu's passes, writes their command lines, and has their reports analysed."""
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+from runner.analysis import ncu as counters
+from runner.analysis.context import RunContext
+from runner.analysis.ncu import runs
+from runner.errors import RunnerError, UsageError, suggest
+from runner.platforms.machine import dotted
+from runner.platforms.platform import Site
+from runner.processes import Outcome, capture
+from runner.profilers import nsight
+from runner.profilers.base import Capture, Collected, Profile, Profiler
+from runner.profilers.ncu import failures, hot
+from runner.profilers.ncu.chips import Catalogue, chip_of
+from runner.profilers.ncu.permission import Host
+from runner.profilers.ncu.settings import OWN_RANGE, Settings
+from runner.profilers.nsys import Nsys
+from runner.record import marks
+from runner.record.folder import RunFolder
+from runner.record.result import Analysis, Finding, Report, Row, has_error
+from runner.workloads.base import Window, Workload
+
+LAUNCHES_WHEN_UNMARKED = 500
+DECODED_TOKENS = 2
+PREFILL = Capture("ncu-prefill", Window(steps=1, output_tokens=1))
+PREFILL_AND_DECODE = Capture("ncu-decode", Window(steps=1, output_tokens=1 + DECODED_TOKENS))
+# They add one counter, and let NVIDIA's rules judge each launch's grid and occupancy.
+SECTIONS = ("LaunchStats", "Occupancy")
+# sudo replaces these. Once they are unset, the launcher gives the workload the user's own.
+USERS_VARIABLES = ("PATH", "HOME", "USER", "LOGNAME")
+
+
+@dataclass(kw_only=True)
+class Ncu(Settings, Profiler):
+    profiles: ClassVar[bool] = True
+
+    def check(self, workload: Workload, site: Site) -> "NcuProfile":
+        if not site.on_gpu:
+            why = "workload.device=cpu" if workload.device == "cpu" else "none is visible here"
+            raise RunnerError(
+                f"profiler=ncu reads the counters of an NVIDIA GPU, and {why}.",
+                "Check nvidia-smi and CUDA_VISIBLE_DEVICES. Without a GPU, use profiler=nsys or "
+                "profiler=none; `python -m runner analyze` reads ncu reports on any machine.",
+                "no_gpu",
+            )
+        return NcuProfile(self, workload, site)
+
+
+class NcuProfile(Profile):
+    def __init__(self, config: Settings, workload: Workload, site: Site) -> None:
+        self.config = config
+        self.workload = workload
+        self.catalogue = Catalogue(self._ask, chip_of(site.machine.gpus))
+        self.host = Host(site.machine)
+        self.host.check(config.sudo)
+        self.sudo = _sudo() if config.sudo and os.geteuid() else []
+        self.tool = nsight.choose("ncu", site.machine, config.path, config.version)
+        self.installs = [self.tool.install] if self.tool.install else []
+        self.provenance = {
+            "ncu.version": dotted(self.tool.version),
+            "ncu.path": str(self.tool.path),
+            "ncu.clock_control": config.clock_control,
+            "ncu.replay_mode": config.replay_mode,
+        }
+        marked = workload.step_metric is not None
+        self.limit = config.launch_count or (None if marked else LAUNCHES_WHEN_UNMARKED)
+        self.captures = [Capture("ncu", Window(steps=1) if marked else None)]
+        self.timeline: Profile | None = None
+        self.hottest: list[Row] = []
+        self.older_reports: dict[Path, int | None] = {}
+        if config.kernels == "hot":
+            self._start_with_a_timeline(Nsys().check(workload, site))
+        elif workload.generates_tokens and marked and not (config.filters or self.limit):
+            self.captures = [PREFILL, PREFILL_AND_DECODE]
+
+    def _start_with_a_timeline(self, timeline: Profile) -> None:
+        self.timeline = timeline
+        self.limit = self.config.launch_count or hot.MOST_LAUNCHES
+        self.captures = timeline.captures + self.captures
+        self.installs = list(
+            {one.folder: one for one in timeline.installs + self.installs}.values()
+        )
+        self.provenance |= timeline.provenance
+
+    def _ask(self, *options: str) -> str:
+        answer = capture([*self.sudo, self.tool.path, *options], timeout=120)
+        printed = answer.stdout + answer.stderr
+        if finding := failures.complaint(printed, self.host):
+            raise RunnerError(finding.message, finding.fix, finding.code)
+        return printed
+
+    @cached_property
+    def _asked_for(self) -> list[str]:
+        return self.catalogue.resolve(self.config.metric_names)
+
+    @cached_property
+    def _metrics(self) -> list[str]:
+        if not self.catalogue.counters:
+            raise RunnerError(
+                "ncu lists no counters for this GPU.", failures.ANOTHER_NCU, "unsupported_gpu"
+            )
+        return list(dict.fromkeys(self.catalogue.default_metrics() + self._asked_for))
+
+    def prepare(self) -> None:
+        config = self.config
+        if config.set and config.set not in (sets := self.catalogue.sets()):
+            raise UsageError(f"ncu has no set {config.set!r}.", suggest(config.set, sets))
+        options = self._options(self.captures[-1])
+        if config.args or config.clock_control != "none":
+            self._ask(*options, "true")
+        if self.timeline:
+            self.timeline.prepare()
+
+    def prefix(self, capture: Capture, folder: RunFolder) -> list[str]:
+        if self.timeline and capture in self.timeline.captures:
+            return self.timeline.prefix(capture, folder)
+        report, of_pass = _report_file(capture, folder), folder.of_pass(capture.name)
+        self.older_reports[report] = _modified(report)
+        export = ["--export", str(report).replace("%", "%%"), "--force-overwrite"]
+        words = [str(self.tool.path), *self._options(capture), *export]
+        if self.sudo:
+            owner = [str(os.getuid()), str(os.getgid()), str(folder.reports), str(of_pass.path)]
+            libraries = os.environ.get("LD_LIBRARY_PATH")
+            kept = ["env", f"LD_LIBRARY_PATH={libraries}"] if libraries else []
+            unset = ["env", *(f"--unset={name}" for name in USERS_VARIABLES)]
+            words = [*self.sudo, *kept, *_script("as_root.py"), *owner, *words, *unset]
+        if self.config.replay_mode == "application":
+            words += [*_script("replayed.py"), str(of_pass.events)]
+        return words
+
+    def _options(self, capture: Capture) -> list[str]:
+        """JetPack 5's ncu, 2022.2, has all of them but the first."""
+        config = self.config
+        words = []
+        if self.tool.version >= (2023, 1) and "--config-file-path" not in config.given_options:
+            words += ["--config-file", "off"]  # a forgotten config.ncu-cfg could filter launches
+        words += ["--target-processes", "all", "--replay-mode", config.replay_mode]
+        words += ["--clock-control", config.clock_control, *self._filters(capture)]
+        if chosen := config.set or (self.timeline and "full"):
+            words += ["--set", chosen]
+        words += [word for section in SECTIONS for word in ("--section", section)]
+        # A dry run may come before the install.
+        metrics = ",".join(self._metrics) if self.tool.path.exists() else "COUNTERS_OF_THIS_CHIP"
+        return [*words, "--metrics", metrics, *config.args]
+
+    def _filters(self, capture: Capture) -> list[str]:
+        config = self.config
+        words = []
+        if self.timeline:
+            # No NVTX filter: launches in the warm-up may count towards a kernel's first two.
+            words += hot.filter_options([row["name"] for row in self.hottest] or ["HOT_KERNELS"])
+        elif config.kernels != "all":
+            pattern = config.kernels.removeprefix("regex:")
+            words += ["--kernel-name-base", "demangled", "--kernel-name", f"regex:{pattern}"]
+        if capture.window and not self.timeline and not OWN_RANGE & {*config.given_options}:
+            words += ["--nvtx-include", marks.WINDOW]
+        if "--nvtx" not in config.args and any("--nvtx-" in one for one in words + config.args):
+            words.append("--nvtx")
+        if config.launch_skip:
+            words += ["--launch-skip", str(config.launch_skip)]
+        return words + (["--launch-count", str(self.limit)] if self.limit else [])
+
+    def collect(self, capture: Capture, folder: RunFolder, outcome: Outcome, log: str) -> Collected:
+        if self.timeline and capture in self.timeline.captures:
+            collected = self.timeline.collect(capture, folder, outcome, log)
+            ended_well = outcome.workload and not (outcome.workload.code or outcome.stop)
+            if ended_well and not has_error(collected.findings):
+                collected.findings += self._find_hottest(self.timeline, folder, collected.reports)
+            return collected
+        file = _report_file(capture, folder)
+        is_fresh = _modified(file) not in (None, self.older_reports[file])
+        viewer = f"ncu-ui {dotted(self.tool.version[:2])} or later"
+        filters = " ".join(self._filters(capture))
+        return Collected(
+            [Report(str(file.relative_to(folder.path)), viewer)] if is_fresh else [],
+            failures.explain(log, outcome, is_fresh, filters, self.host),
+        )
+
+    def _find_hottest(
+        self, timeline: Profile, folder: RunFolder, reports: list[Report]
+    ) -> list[Finding]:
+        analysis = timeline.analyse(folder, reports, RunContext(expects_gpu=True))
+        self.hottest = hot.hottest(analysis.tables.get("kernels", []))
+        errors = [finding for finding in analysis.findings if finding.severity == "error"]
+        if errors or self.hottest:
+            return errors
+        message = "The timeline holds no kernel, so none can be chosen as hot."
+        return [Finding("no_kernels_profiled", "error", message, "Use profiler.kernels=all.")]
+
+    def analyse(self, folder: RunFolder, reports: list[Report], context: RunContext) -> Analysis:
+        def read(capture: Capture) -> counters.Profile:
+            return counters.read_profile(_report_file(capture, folder), context, self._asked_for)
+
+        last = read(self.captures[-1])
+        if self.timeline:
+            return runs.hot_kernels(last, self.hottest)
+        filters = self.config.filters
+        if self.limit and len(last.capture.launches) >= self.limit:
+            filters.append(f"profiler.launch_count={self.limit}")
+        if filters:
+            return runs.sample(last, " and ".join(filters))
+        if PREFILL not in self.captures:
+            return runs.whole(last, context)
+        timed = folder.read_result().metrics
+        request = runs.Request(
+            getattr(self.workload, "output_tokens", None),
+            timed.get("llm/ttft_s"),
+            timed.get("llm/tpot_s"),
+        )
+        return runs.prefill_and_decode(read(PREFILL), last, DECODED_TOKENS, request, context)
+
+
+def _report_file(capture: Capture, folder: RunFolder) -> Path:
+    return folder.reports / f"{capture.name}.ncu-rep"
+
+
+def _modified(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.exists() else None
+
+
+def _script(name: str) -> list[str]:
+    return [sys.executable, "-I", "-S", "-B", str(Path(__file__).with_name(name))]
+
+
+def _sudo() -> list[str]:
+    sudo = shutil.which("sudo")
+    if sudo is None:
+        raise RunnerError(
+            "profiler.sudo=true, but sudo is not installed.", "Run as root instead.", "sudo_refused"
+        )
+    # In a session of its own, as a pass is, where a password given at this terminal does not count.
+    answer = capture(["setsid", "--wait", sudo, "-n", "true"], timeout=30)
+    if answer.returncode:
+        cause = f"profiler.sudo=true, but sudo refused: {answer.stderr.strip()}"
+        raise RunnerError(cause, failures.SUDO_FIX, "sudo_refused")
+    return [sudo, "-n"]

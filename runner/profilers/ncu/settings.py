@@ -1,0 +1,77 @@
+"""The `profiler=ncu` config."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from runner.config.section import Problem, Section, comma_separated, one_of, within
+
+# Options in `profiler.args` that would undo the runner's own, and what to use instead.
+MANAGED_OPTIONS = {
+    "-o --export -f --force-overwrite -i --import": "hydra.run.dir: the report goes in the run",
+    "-k --kernel-name --kernel-name-base --kernel-id": "profiler.kernels",
+    "-c --launch-count": "profiler.launch_count",
+    "-s --launch-skip": "profiler.launch_skip",
+    "--set": "profiler.set",
+    "--metrics": "profiler.metrics",
+    "--replay-mode": "profiler.replay_mode",
+    "--clock-control": "profiler.clock_control",
+    "--kill --mode --target-processes": "timeout; child processes are always followed",
+    "--log-file --quiet": "profiler.log in the pass's folder",
+}
+OWN_RANGE = {"--nvtx-include", "--profile-from-start"}
+FILTERS = {
+    *OWN_RANGE,
+    *("--nvtx-exclude", "--range-filter", "--launch-skip-before-match"),
+    *("--devices", "--target-processes-filter", "--filter-mode"),
+}
+
+
+@dataclass(kw_only=True)
+class Settings(Section):
+    path: str | None = None
+    version: str | None = None
+    kernels: str = "all"
+    set: str | None = None
+    metrics: Any = field(default_factory=list)
+    launch_skip: int = 0
+    launch_count: int | None = None
+    replay_mode: str = "kernel"
+    clock_control: str = "none"
+    sudo: bool = False
+    args: list[str] = field(default_factory=list)
+
+    @property
+    def metric_names(self) -> list[str]:
+        return list(filter(None, comma_separated(self.metrics or [])))
+
+    @property
+    def given_options(self) -> list[str]:
+        options = [word for word in self.args if word.startswith("-")]
+        return [word.partition("=")[0] if word.startswith("--") else word[:2] for word in options]
+
+    @property
+    def filters(self) -> list[str]:
+        """The settings that leave launches out for certain."""
+        chosen = [f"profiler.kernels={self.kernels}"] if self.kernels != "all" else []
+        skipped = [f"profiler.launch_skip={self.launch_skip}"] if self.launch_skip else []
+        return [*chosen, *skipped, *(one for one in self.given_options if one in FILTERS)]
+
+    def problems(self) -> Iterator[Problem]:
+        yield from within("profiler.launch_skip", self.launch_skip, 0, 2**31)
+        yield from within("profiler.launch_count", self.launch_count, 1, 2**31)
+        # Range replay gives one result for a whole range, and none for its kernels.
+        yield from one_of("profiler.replay_mode", self.replay_mode, ("kernel", "application"))
+        yield from one_of("profiler.clock_control", self.clock_control, ("none", "base", "boost"))
+        try:
+            re.compile(self.kernels)
+        except re.error as error:
+            yield Problem(
+                f"profiler.kernels is not a regular expression: {error}.",
+                "Give all, hot, or a pattern to find in kernel names, such as gemm.",
+            )
+        for option in self.given_options:
+            for managed, instead in MANAGED_OPTIONS.items():
+                if option in managed.split():
+                    yield Problem(f"profiler.args cannot hold {option}.", f"Use {instead}.")

@@ -1,0 +1,34 @@
+"""Workloads that stand in for ones on a GPU, with timings that are known."""
+
+from dataclasses import dataclass, replace
+
+from runner.record.result import Analysis
+from runner.workloads.command import Command
+
+
+@dataclass(kw_only=True)
+class Steps(Command):
+    step_metric = primary_metric = "train/step_time_s"
+
+    def launch(self, site, run, folder, window):
+        launch = super().launch(site, run, folder, window)
+        return replace(launch, window_steps=window and 1)
+
+    def read(self, site, finished):
+        return Analysis({"train/step_time_s": 60 if finished.window else 0.25})
+
+
+@dataclass(kw_only=True)
+class Requests(Steps):
+    output_tokens: int = 11
+
+    step_metric = primary_metric = "llm/ttft_s"
+    generates_tokens = True
+
+    def launch(self, site, run, folder, window):
+        tokens = window.output_tokens if window else self.output_tokens
+        return replace(super().launch(site, run, folder, window), env={"TOKENS": str(tokens)})
+
+    def read(self, site, finished):
+        slowed = 100 if finished.window else 1
+        return Analysis({"llm/ttft_s": 0.5 * slowed, "llm/tpot_s": 0.1 * slowed})
