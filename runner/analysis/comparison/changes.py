@@ -1,0 +1,69 @@
+"""How one metric changed from A to B, and the verdict on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Literal, NamedTuple
+
+from runner.analysis.statistics import Estimate, ratio_interval
+from runner.record import metrics
+
+Verdict = Literal["better", "worse", "same", "inconclusive"]
+Direction = Literal["lower", "higher"]
+
+MARGIN = 0.02
+ONE_PROFILE = "one profiled pass"
+ONE_PROCESS = "one process"
+NO_DIRECTION = "no better direction"
+NO_RATIO = "zero, or a change of sign"
+TOO_NOISY = "too noisy"
+
+describe = cache(metrics.describe)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """`metric` replaces the runs' own primary metric, and `directions` the declared ones."""
+
+    metric: str | None = None
+    directions: Mapping[str, Direction] = field(default_factory=dict)
+    margin: float = MARGIN
+
+    def direction(self, metric: str) -> Direction | None:
+        return self.directions.get(metric) or describe(metric).better
+
+
+class Change(NamedTuple):
+    """`ratio` is `b` over `a`. `reason` says why it is inconclusive."""
+
+    metric: str
+    a: Estimate
+    b: Estimate
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    verdict: Verdict = "inconclusive"
+    reason: str = ""
+    # "step" or "token", if a profile's total was divided by their number.
+    per: str | None = None
+
+
+def change(metric: str, a: Estimate, b: Estimate, rules: Rules, family: int) -> Change:
+    same_sign = min(a.mean, b.mean) > 0 or max(a.mean, b.mean) < 0
+    ratio = b.mean / a.mean if same_sign or (a.mean and not b.mean) else None
+    if (processes := min(a.processes, b.processes)) < 2:
+        return Change(metric, a, b, ratio, reason=ONE_PROCESS if processes else ONE_PROFILE)
+    if not (a.mean or b.mean or a.error or b.error):
+        return Change(metric, a, b, verdict="same")
+    if not same_sign:
+        return Change(metric, a, b, ratio, reason=NO_RATIO)
+    low, high = ratio_interval(a, b, family)
+    found = Change(metric, a, b, ratio, low, high)
+    if 1 - rules.margin <= low and high <= 1 + rules.margin:
+        return found._replace(verdict="same")
+    if low <= 1 <= high:
+        return found._replace(reason=TOO_NOISY)
+    if not (direction := rules.direction(metric)):
+        return found._replace(reason=NO_DIRECTION)
+    improved = (b.mean > a.mean) == (direction == "higher")
+    return found._replace(verdict="better" if improved else "worse")

@@ -1,0 +1,85 @@
+"""What else differs between two sides: their configs, and the conditions they ran under."""
+
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import NamedTuple
+
+from runner.analysis.comparison.sides import Side
+
+
+class Condition(NamedTuple):
+    """`facts` and `set_by` are patterns of provenance names and of the config keys behind them."""
+
+    facts: tuple[str, ...]
+    set_by: tuple[str, ...]
+    # Other work or other hardware, rather than the new software that a gate is there to test.
+    in_kind: bool
+
+
+class Difference(NamedTuple):
+    name: str
+    a: str | None
+    b: str | None
+    in_kind: bool = False
+
+
+WHERE = ("platform*", "workload.device")
+SOFTWARE = (*WHERE, "profiler*", "workload.name", "*.version", "*.backend", "*.python")
+TOKENS = ("llm/prompt_tokens", "llm/output_tokens")
+# The first that matches a fact counts.
+CONDITIONS = (
+    Condition(("workload.name",), ("workload.name",), True),
+    Condition(("workload.device", "gpu", "cpu", "cpu.cores", "architecture"), WHERE, True),
+    Condition(("power_mode", "clocks_locked"), WHERE, True),
+    Condition(("shared_machine",), (), True),
+    Condition(("llm/prompt_tokens",), ("workload.name", "workload.prompt*", "*.model"), True),
+    Condition(("llm/output_tokens",), ("workload.name", "workload.output_tokens"), True),
+    Condition(("input.data_sha256",), ("workload*",), True),
+    Condition(("driver", "driver.cuda", "host", "gpu.uuid"), WHERE, False),
+    Condition(("*.version", "*.source_sha256"), SOFTWARE, False),
+    Condition(("*sha256",), ("workload*",), False),
+)
+
+
+def config_differences(a: Side, b: Side) -> list[Difference]:
+    if not (a.config and b.config):
+        return []
+    return [
+        Difference(key, a.config.get(key), b.config.get(key))
+        for key in a.config | b.config
+        if a.config.get(key) != b.config.get(key)
+    ]
+
+
+def unlike_conditions(a: Side, b: Side) -> list[Difference]:
+    """Leaves out those that follow from what a sweep varied."""
+    of_a, of_b = _facts(a), _facts(b)
+    same_sweep = a.sweep_id is not None and a.sweep_id == b.sweep_id
+    swept = [one.name for one in config_differences(a, b)] if same_sweep else []
+    # A report knows few facts; among runs, a missing GPU or power mode is a difference too.
+    both_are_runs = bool(a.config and b.config)
+    unlike = []
+    for name in of_a | of_b:
+        first, second = of_a.get(name), of_b.get(name)
+        if first == second or not (condition := _condition(name)):
+            continue
+        if None in (first, second) and not (condition.in_kind and both_are_runs):
+            continue
+        if not any(fnmatchcase(key, pattern) for key in swept for pattern in condition.set_by):
+            unlike.append(Difference(name, first, second, condition.in_kind))
+    return unlike
+
+
+@cache
+def _condition(fact: str) -> Condition | None:
+    matches = (one for one in CONDITIONS if any(fnmatchcase(fact, name) for name in one.facts))
+    return next(matches, None)
+
+
+def _facts(side: Side) -> dict[str, str]:
+    facts = {"shared_machine": "false", **side.provenance}
+    if "profile.gpu" in facts:
+        facts.setdefault("gpu", facts["profile.gpu"])
+    if "workload.name" in side.config:
+        facts["workload.name"] = side.config["workload.name"]
+    return facts | {name: f"{side.value(name):.10g}" for name in TOKENS if name in side.figures}

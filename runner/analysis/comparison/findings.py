@@ -1,0 +1,98 @@
+"""What a reader must know before trusting a comparison. Each is said once, for all its pairs."""
+
+from collections.abc import Iterator
+
+from runner.analysis.comparison.changes import NO_DIRECTION, ONE_PROCESS, ONE_PROFILE, TOO_NOISY
+from runner.analysis.comparison.conditions import Difference
+from runner.analysis.comparison.pairs import Comparison, Pair
+from runner.record.result import Finding
+
+MOST_NAMED = 3
+LONGEST_FACT = 40
+ADVICE = {
+    ONE_PROCESS: (
+        "one_process",
+        "One process shows nothing of the noise between processes, so there is no verdict",
+        "Run both sides with repeats=3 or more.",
+    ),
+    ONE_PROFILE: (
+        "one_profiled_pass",
+        "A single profiled pass can explain a change but not prove one, so there is no verdict",
+        "Compare runs that were also timed, with repeats=3 or more.",
+    ),
+    TOO_NOISY: (
+        "too_noisy",
+        "The interval holds both no change and one beyond the margin",
+        "Raise repeats, or quieten the machine.",
+    ),
+    NO_DIRECTION: (
+        "no_direction",
+        "The primary metric changed, but nothing says which way is better",
+        "Name it after `--lower-is-better` or `--higher-is-better`.",
+    ),
+}
+
+
+def findings(comparison: Comparison) -> list[Finding]:
+    return [*_not_ok(comparison), *_unlike(comparison), *_inconclusive(comparison)]
+
+
+def _not_ok(comparison: Comparison) -> Iterator[Finding]:
+    by_problem: dict[tuple[str, str], list[str]] = {}
+    for side in comparison.sides:
+        if side.status != "ok":
+            by_problem.setdefault((side.status, side.problem), []).append(side.name)
+    for (status, problem), names in by_problem.items():
+        fix = "Run it again; `resume=SWEEP_FOLDER` runs what a sweep lacks."
+        yield Finding("not_ok", "error", f"{_some(names)}: {status}. {problem}", fix)
+    by_obstacle: dict[str, list[str]] = {}
+    for pair in comparison.pairs:
+        if pair.obstacle and pair.b.status == "ok":
+            by_obstacle.setdefault(pair.obstacle, []).append(pair.b.name)
+    for obstacle, names in by_obstacle.items():
+        fix = "Choose a metric that both have with `compare --metric`, or another baseline."
+        yield Finding("not_compared", "warning", f"{_some(names)}: {obstacle}", fix)
+
+
+def _unlike(comparison: Comparison) -> Iterator[Finding]:
+    by_name: dict[str, list[tuple[Pair, Difference]]] = {}
+    for pair in comparison.pairs:
+        for difference in pair.unlike:
+            by_name.setdefault(difference.name, []).append((pair, difference))
+    shared = [
+        one.name for one in comparison.sides if one.provenance.get("shared_machine") == "true"
+    ]
+    if shared:
+        message = f"{_some(shared)} ran beside other jobs on one machine, which can slow them."
+        yield Finding("shared_machine", "warning", message, "Run one job at a time for a verdict.")
+    by_name.pop("shared_machine", None)
+    for name, cases in by_name.items():
+        pair, (_, a, b, in_kind) = cases[0]
+        more = f" It differs in {len(cases) - 1:,} more." if len(cases) > 1 else ""
+        yield Finding(
+            "unlike_conditions",
+            "warning" if in_kind else "info",
+            f"{name} is {_fact(a)} in the baseline and {_fact(b)} in {pair.b.name}.{more}",
+            "Unless that is the change under test, run both under the same conditions.",
+        )
+
+
+def _inconclusive(comparison: Comparison) -> Iterator[Finding]:
+    for reason, (code, message, fix) in ADVICE.items():
+        names = [
+            one.b.name for one in comparison.pairs if one.primary and one.primary.reason == reason
+        ]
+        if names:
+            whose = f": {_some(names)}" if len(comparison.pairs) > 1 else ""
+            yield Finding(code, "info", f"{message}{whose}.", fix)
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
+    return "; ".join(names[:MOST_NAMED]) + more
+
+
+def _fact(text: str | None) -> str:
+    if text is None:
+        return "absent"
+    return text if len(text) <= LONGEST_FACT else f"{text[: LONGEST_FACT - 1]}…"

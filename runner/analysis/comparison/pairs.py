@@ -1,0 +1,179 @@
+"""Which side is set against which, and the verdict on each pair."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from runner.analysis.comparison.attribution import TOTALS, Attribution, attribute, read_profile
+from runner.analysis.comparison.changes import Change, Rules, Verdict, change
+from runner.analysis.comparison.conditions import TOKENS, Difference, unlike_conditions
+from runner.analysis.comparison.sides import Side
+from runner.analysis.statistics import Estimate
+from runner.errors import UsageError, suggest
+
+# They say how much work was done, not how well.
+NOT_COMPARED = ("profile/steps", *TOKENS)
+
+
+@dataclass(eq=False)
+class Pair:
+    """It has a `primary` change, or else an `obstacle` that says why not."""
+
+    a: Side
+    b: Side
+    unlike: list[Difference]
+    primary: Change | None = None
+    obstacle: str = ""
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.primary.verdict if self.primary else "inconclusive"
+
+
+class Details(NamedTuple):
+    pair: Pair
+    changes: list[Change]
+    attribution: Attribution | None
+
+
+@dataclass
+class Comparison:
+    sides: list[Side]
+    pairs: list[Pair]
+    rules: Rules
+    # How many pairs the intervals are widened for.
+    family: int
+
+    @property
+    def verdict(self) -> Verdict:
+        verdicts = {pair.verdict for pair in self.pairs}
+        if "worse" in verdicts:
+            return "worse"
+        if "better" in verdicts:
+            return "better"
+        return "same" if verdicts == {"same"} else "inconclusive"
+
+    def primary_metric(self, side: Side) -> str | None:
+        return self.rules.metric or side.primary_metric
+
+    def details(self) -> Iterator[Details]:
+        """Every metric and kernel of one pair at a time."""
+        baseline, profile = None, None
+        for pair in self.pairs:
+            if pair.a is not baseline:
+                baseline, profile = pair.a, read_profile(pair.a)
+            other = profile and read_profile(pair.b)
+            attribution = attribute(profile, other) if profile and other else None
+            names = dict.fromkeys([self.primary_metric(pair.a) or "", *pair.a.figures])
+            changes = (self.change(pair, name, attribution) for name in names)
+            yield Details(pair, [one for one in changes if one], attribution)
+
+    def change(self, pair: Pair, metric: str, attribution: Attribution | None) -> Change | None:
+        a, b = pair.a.figures.get(metric), pair.b.figures.get(metric)
+        if a is None or b is None or metric in NOT_COMPARED:
+            return None
+        per = None
+        if attribution and not (a.processes or b.processes):
+            if attribution.obstacle:
+                return None
+            if TOTALS.fullmatch(metric):
+                per, (count_a, count_b) = attribution.per, attribution.divisors
+                a, b = Estimate(a.mean / count_a), Estimate(b.mean / count_b)
+        return change(metric, a, b, self.rules, self.family)._replace(per=per)
+
+
+def compare(groups: list[list[Side]], rules: Rules) -> Comparison:
+    """A group is a sweep's jobs, or one run. The first holds the baseline."""
+    matched = _job_for_job(groups) or _against_the_first(groups)
+    sides = list(
+        dict.fromkeys([*(one for group in groups for one in group), *(b for _, b in matched)])
+    )
+    _check_names(sides, rules)
+    _name_apart(sides)
+    family = sum(_has_spread(a) and _has_spread(b) for a, b in matched)
+    pairs = [
+        Pair(a, b, unlike_conditions(a, b) if a.figures and b.figures else []) for a, b in matched
+    ]
+    comparison = Comparison(sides, pairs, rules, max(family, 1))
+    for pair in pairs:
+        _judge(comparison, pair)
+    return comparison
+
+
+def _judge(comparison: Comparison, pair: Pair) -> None:
+    a, b = pair.a, pair.b
+    metric, other = comparison.primary_metric(a), comparison.primary_metric(b)
+    if not b.figures and b.status != "ok":
+        pair.obstacle = b.problem
+    elif not a.figures and a.status != "ok":
+        pair.obstacle = f"The baseline's status is {a.status}."
+    elif metric is None or metric not in a.figures:
+        pair.obstacle = f"The baseline has no {metric or 'primary metric'}."
+    elif metric not in b.figures:
+        pair.obstacle = f"It has no {metric}."
+    elif other != metric:
+        pair.obstacle = f"Its primary metric is {other}, and the baseline's is {metric}."
+    else:
+        profiles = None if a.figures[metric].processes else (read_profile(a), read_profile(b))
+        found = (
+            attribute(profiles[0], profiles[1])
+            if profiles and profiles[0] and profiles[1]
+            else None
+        )
+        pair.primary = comparison.change(pair, metric, found)
+        if pair.primary is None:
+            why = found.obstacle if found and found.obstacle else "it is no measure of performance"
+            pair.obstacle = f"{metric} cannot be compared: {why}."
+
+
+def _against_the_first(groups: list[list[Side]]) -> list[tuple[Side, Side]]:
+    baseline = min(groups[0], key=lambda side: (side.status != "ok", not side.figures))
+    return [(baseline, side) for group in groups for side in group if side is not baseline]
+
+
+def _job_for_job(groups: list[list[Side]]) -> list[tuple[Side, Side]]:
+    """Sweeps over the same values, such as before and after a change. Otherwise empty."""
+    if len(groups) < 2 or not all(group[0].varied for group in groups):
+        return []
+    first, *later = map(_by_values, groups)
+    if not all(first.keys() & jobs.keys() for jobs in later):
+        return []
+
+    def absent(like: Side, sweep: int) -> Side:
+        return Side(like.name, f"sweep {sweep}", "missing", f"Sweep {sweep} has no such job.")
+
+    return [
+        (first.get(key) or absent(known, 1), jobs.get(key) or absent(known, number))
+        for number, jobs in enumerate(later, 2)
+        for key, known in (first | jobs).items()
+    ]
+
+
+def _by_values(jobs: list[Side]) -> dict[object, Side]:
+    """A sweep may hold the same values twice, so their occurrence is part of the key."""
+    seen: Counter[object] = Counter()
+    by_values: dict[object, Side] = {}
+    for job in jobs:
+        values = frozenset(job.varied.items())
+        seen[values] += 1
+        by_values[values, seen[values]] = job
+    return by_values
+
+
+def _has_spread(side: Side) -> bool:
+    return any(figure.processes > 1 for figure in side.figures.values())
+
+
+def _check_names(sides: list[Side], rules: Rules) -> None:
+    known = {name for side in sides for name in side.figures}
+    for name in (rules.metric, *rules.directions):
+        if name and known and name not in known:
+            raise UsageError(f"None of these has the metric {name}.", suggest(name, known))
+
+
+def _name_apart(sides: list[Side]) -> None:
+    uses = Counter(side.name for side in sides)
+    for side in sides:
+        if uses[side.name] > 1 and side.name != side.source:
+            side.name = f"{side.name} ({side.source})"

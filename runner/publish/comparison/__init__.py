@@ -1,0 +1,28 @@
+"""A comparison's three files, and the table that closes a sweep."""
+
+from runner.analysis.comparison import Comparison, Rules, compare
+from runner.analysis.comparison.gate import Gate
+from runner.analysis.comparison.sides import read_sweep
+from runner.publish.comparison.document import as_json
+from runner.publish.comparison.page import as_page
+from runner.publish.comparison.sections import View, view_of
+from runner.publish.comparison.text import as_markdown, for_terminal
+from runner.publish.terminal import short_path
+from runner.record.folder import write_atomically
+from runner.record.sweep import SweepFolder
+
+
+def write_sweep_comparison(folder: SweepFolder) -> str:
+    """Compares the jobs with the first that is ok, and returns the table for the terminal."""
+    comparison = compare([read_sweep(folder, short_path(folder.path))], Rules())
+    view = view_of(comparison)
+    write_files(folder, comparison, view)
+    return for_terminal(view, [("comparison", short_path(folder.comparison_page))], False)
+
+
+def write_files(
+    folder: SweepFolder, comparison: Comparison, view: View, gate: Gate | None = None
+) -> None:
+    write_atomically(folder.comparison_json, "".join(as_json(comparison, view.link, gate)))
+    write_atomically(folder.comparison_markdown, as_markdown(view))
+    write_atomically(folder.comparison_page, as_page(comparison, view))

@@ -1,0 +1,70 @@
+"""Run and sweep folders with chosen figures, written as a job writes them."""
+
+import uuid
+
+import pytest
+import yaml
+
+from runner.analysis.statistics import summarise
+from runner.record.folder import RunFolder
+from runner.record.result import Finding, Pass, Result
+from runner.record.sweep import Sweep, SweepFolder, SweepJob
+
+STEP = "train/step_time_s"
+
+
+def write_run(
+    path, values, *, metric=STEP, status="ok", config=None, facts=None, also=None, profile=None
+):
+    """`values` are the primary metric's, one a process. `profile` is (metrics, tables)."""
+    passes = [
+        Pass(f"timed-{number}", False, "ok", 0, {metric: value, **(also or {})})
+        for number, value in enumerate(values, 1)
+    ]
+    metrics, intervals = summarise([one.metrics for one in passes])
+    result = Result(
+        id=uuid.uuid4().hex,
+        name=path.name,
+        status=status,
+        started="2026-01-01T00:00:00+00:00",
+        ended="2026-01-01T00:01:00+00:00",
+        primary_metric=metric,
+        metrics=metrics,
+        intervals=intervals,
+        passes=passes,
+        provenance={"workload.device": "cuda", "gpu": "A100", **(facts or {})},
+    )
+    folder = RunFolder(path)
+    if profile:
+        result.passes.append(Pass("profile", True, status, 0, {metric: 1e6}))
+        result.metrics |= profile[0]
+        folder.write_tables(profile[1])
+    if status == "failed":
+        result.findings.append(
+            Finding("out_of_memory", "error", "It ran out of memory.", "Fix it.")
+        )
+    folder.write_result(result)
+    folder.config.write_text(yaml.safe_dump({"workload": {"name": "deepmd", **(config or {})}}))
+    return folder
+
+
+def write_sweep(path, jobs, key="atoms"):
+    """`jobs` maps each swept value to `write_run`'s arguments, or to None if it has not run."""
+    sweep = Sweep(uuid.uuid4().hex, path.name, "2026-01-01T00:00:00+00:00", [], str(path))
+    for number, (value, job) in enumerate(jobs.items()):
+        sweep.jobs.append(SweepJob(str(number), {f"workload.{key}": str(value)}, []))
+        if job is not None:
+            arguments = job if isinstance(job, dict) else {"values": job}
+            write_run(path / str(number), config={key: value}, **arguments)
+    SweepFolder(path).write(sweep)
+    return SweepFolder(path)
+
+
+@pytest.fixture
+def make_run(tmp_path):
+    return lambda name, *arguments, **options: write_run(tmp_path / name, *arguments, **options)
+
+
+@pytest.fixture
+def make_sweep(tmp_path):
+    return lambda name, *arguments, **options: write_sweep(tmp_path / name, *arguments, **options)
