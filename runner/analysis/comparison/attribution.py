@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from runner.analysis.comparison.sides import DAMAGED, Side
@@ -39,14 +40,12 @@ class Shift(NamedTuple):
         return "appeared" if self.a_s is None else "vanished" if self.b_s is None else "both"
 
 
-@dataclass
-class Profile:
-    """`costs` are totals, by group and then by name. `counts` are of "step" and "token"."""
+class Basis(NamedTuple):
+    """What two profiles' totals are divided by, or why they cannot be set side by side."""
 
-    tool: str
-    is_sample: bool
-    counts: dict[str, float]
-    costs: dict[str, dict[str, Cost]]
+    per: str | None = None
+    divisors: tuple[float, float] = (1, 1)
+    obstacle: str = ""
 
 
 @dataclass
@@ -54,78 +53,81 @@ class Attribution:
     """Figures are per `per`, or whole totals. Each group lists the largest change first."""
 
     per: str | None = None
-    divisors: tuple[float, float] = (1, 1)
     groups: dict[str, list[Shift]] = field(default_factory=dict)
     change_s: float = 0.0
     appeared: int = 0
     vanished: int = 0
-    # Why the two profiles cannot be set side by side.
     obstacle: str = ""
 
 
-def read_profile(side: Side) -> Profile | None:
-    if side.status != "ok":
+def basis_of(a: Side, b: Side) -> Basis | None:
+    """None unless both were profiled on a GPU."""
+    tools = _profiler(a), _profiler(b)
+    if None in tools:
         return None
+    if tools[0] != tools[1]:
+        return Basis(obstacle="one is from nsys and one from ncu, which time kernels differently")
+    if any("sample/kernel_launches" in side.figures for side in (a, b)):
+        return Basis(obstacle="ncu counted only a sample of the launches")
+    steps_a, steps_b = a.value("profile/steps"), b.value("profile/steps")
+    if not (steps_a or steps_b):
+        return Basis()
+    if not (steps_a and steps_b):
+        return Basis(obstacle="only one has marked steps, so they cover different work")
+    tokens_a, tokens_b = a.value("llm/output_tokens"), b.value("llm/output_tokens")
+    # ncu counts a shorter request than the one that was timed.
+    if tokens_a and tokens_b and tools[0] == "nsys":
+        return Basis("token", (steps_a * tokens_a, steps_b * tokens_b))
+    return Basis("step", (steps_a, steps_b))
+
+
+def attribute(a: Side, b: Side, basis: Basis) -> Attribution:
+    if basis.obstacle:
+        return Attribution(obstacle=basis.obstacle)
     try:
-        tables = side.read_tables()
+        of_a, of_b = _read_costs(a), _read_costs(b)
     except DAMAGED:
-        return Profile("unreadable", False, {}, {})
-    if not tables:
-        return None
-    tool = "ncu" if "counters" in tables else "nsys"
-    counts = {}
-    if steps := side.value("profile/steps"):
-        counts["step"] = steps
-        # ncu counts a shorter request than the one that was timed.
-        if tool == "nsys" and (tokens := side.value("llm/output_tokens")):
-            counts["token"] = steps * tokens
-    others = [row | {"name": GRAPHS} for row in tables.get("graphs", [])]
-    others += [
+        return Attribution(obstacle="a tables.json is missing or damaged")
+    kernels = _shifts(of_a["kernels"], of_b["kernels"], basis.divisors)
+    appeared = [one for one in kernels if one.presence == "appeared"]
+    vanished = [one for one in kernels if one.presence == "vanished"]
+    listed = {*kernels[:MOST_KERNELS], *appeared[:MOST_NEW_OR_GONE], *vanished[:MOST_NEW_OR_GONE]}
+    groups = {"kernels": [one for one in kernels if one in listed]}
+    if rest := [one for one in kernels if one not in listed]:
+        label = f"({len(rest):,} more)"
+        before, after = sum(one.a_s or 0 for one in rest), sum(one.b_s or 0 for one in rest)
+        groups["kernels"].append(Shift(label, label, before, after, after - before))
+    for group in of_a:
+        # A program with no NVTX ranges has no phases, which is not to say that they vanished.
+        if group not in groups and of_a[group] and of_b[group]:
+            groups[group] = _shifts(of_a[group], of_b[group], basis.divisors)
+    change_s = sum(one.change_s for one in kernels)
+    return Attribution(basis.per, groups, change_s, len(appeared), len(vanished))
+
+
+def _profiler(side: Side) -> str | None:
+    """Only a timeline tells when the GPU was busy."""
+    if "gpu/busy_time_s" in side.figures:
+        return "nsys"
+    counted = ("gpu/kernel_time_s", "gpu/kernel_launches", "sample/kernel_launches")
+    return "ncu" if any(name in side.figures for name in counted) else None
+
+
+# The baseline stays, and each other side passes through.
+@lru_cache(maxsize=2)
+def _read_costs(side: Side) -> dict[str, dict[str, Cost]]:
+    tables = side.read_tables()
+    graphs = [row | {"name": GRAPHS} for row in tables.get("graphs", [])]
+    copies = [
         row | {"name": COPIES, "launches": row["count"]} for row in tables.get("copy_time", [])
     ]
     phases = tables.get("phases", [])
-    costs = {
-        "kernels": _costs([*tables.get("kernels", []), *others], "name", "total_ns"),
+    return {
+        "kernels": _costs([*tables["kernels"], *graphs, *copies], "name", "total_ns"),
         "kinds": _costs(tables.get("kinds", []), "kind", "total_ns"),
         "phases": _costs(phases, "name", "gpu_ns"),
         "phases_on_host": _costs(phases, "name", "host_ns"),
     }
-    return Profile(tool, "sample/kernel_launches" in side.figures, counts, costs)
-
-
-def attribute(a: Profile, b: Profile) -> Attribution:
-    if obstacle := _obstacle(a, b):
-        return Attribution(obstacle=obstacle)
-    per = next((unit for unit in ("token", "step") if unit in a.counts and unit in b.counts), None)
-    found = Attribution(per, (a.counts[per], b.counts[per]) if per else (1, 1))
-    for group in a.costs:
-        # A program with no NVTX ranges has no phases, which is not to say that they vanished.
-        if group == "kernels" or (a.costs[group] and b.costs[group]):
-            found.groups[group] = _shifts(a.costs[group], b.costs[group], found.divisors)
-    kernels = found.groups["kernels"]
-    appeared = [one for one in kernels if one.presence == "appeared"]
-    vanished = [one for one in kernels if one.presence == "vanished"]
-    found.change_s = sum(one.change_s for one in kernels)
-    found.appeared, found.vanished = len(appeared), len(vanished)
-    listed = {*kernels[:MOST_KERNELS], *appeared[:MOST_NEW_OR_GONE], *vanished[:MOST_NEW_OR_GONE]}
-    found.groups["kernels"] = [one for one in kernels if one in listed]
-    if rest := [one for one in kernels if one not in listed]:
-        label = f"({len(rest):,} more)"
-        before, after = sum(one.a_s or 0 for one in rest), sum(one.b_s or 0 for one in rest)
-        found.groups["kernels"].append(Shift(label, label, before, after, after - before))
-    return found
-
-
-def _obstacle(a: Profile, b: Profile) -> str:
-    if "unreadable" in (a.tool, b.tool):
-        return "a tables.json is damaged"
-    if a.tool != b.tool:
-        return "one is from nsys and one from ncu, which time kernels differently"
-    if a.is_sample or b.is_sample:
-        return "ncu counted only a sample of the launches"
-    if bool(a.counts) != bool(b.counts):
-        return "only one has marked steps, so they cover different work"
-    return ""
 
 
 def _costs(rows: Iterable[Row], key: str, time: str) -> dict[str, Cost]:

@@ -1,11 +1,9 @@
 """Which side is set against which, and the verdict on each pair."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from runner.analysis.comparison.attribution import TOTALS, Attribution, attribute, read_profile
+from runner.analysis.comparison.attribution import TOTALS, Attribution, Basis, attribute, basis_of
 from runner.analysis.comparison.changes import Change, Rules, Verdict, change
 from runner.analysis.comparison.conditions import TOKENS, Difference, unlike_conditions
 from runner.analysis.comparison.sides import Side
@@ -23,6 +21,7 @@ class Pair:
     a: Side
     b: Side
     unlike: list[Difference]
+    basis: Basis | None
     primary: Change | None = None
     obstacle: str = ""
 
@@ -30,11 +29,8 @@ class Pair:
     def verdict(self) -> Verdict:
         return self.primary.verdict if self.primary else "inconclusive"
 
-
-class Details(NamedTuple):
-    pair: Pair
-    changes: list[Change]
-    attribution: Attribution | None
+    def attribution(self) -> Attribution | None:
+        return attribute(self.a, self.b, self.basis) if self.basis else None
 
 
 @dataclass
@@ -57,30 +53,23 @@ class Comparison:
     def primary_metric(self, side: Side) -> str | None:
         return self.rules.metric or side.primary_metric
 
-    def details(self) -> Iterator[Details]:
-        """Every metric and kernel of one pair at a time."""
-        baseline, profile = None, None
-        for pair in self.pairs:
-            if pair.a is not baseline:
-                baseline, profile = pair.a, read_profile(pair.a)
-            other = profile and read_profile(pair.b)
-            attribution = attribute(profile, other) if profile and other else None
-            names = dict.fromkeys([self.primary_metric(pair.a) or "", *pair.a.figures])
-            changes = (self.change(pair, name, attribution) for name in names)
-            yield Details(pair, [one for one in changes if one], attribution)
+    def changes(self, pair: Pair) -> list[Change]:
+        """Of every metric that both sides have, the primary first."""
+        names = dict.fromkeys([self.primary_metric(pair.a) or "", *pair.a.figures])
+        return [found for name in names if (found := self.change(pair, name))]
 
-    def change(self, pair: Pair, metric: str, attribution: Attribution | None) -> Change | None:
+    def change(self, pair: Pair, metric: str) -> Change | None:
         a, b = pair.a.figures.get(metric), pair.b.figures.get(metric)
         if a is None or b is None or metric in NOT_COMPARED:
             return None
-        per = None
-        if attribution and not (a.processes or b.processes):
-            if attribution.obstacle:
+        if pair.basis and not (a.processes or b.processes):
+            per, (count_a, count_b), obstacle = pair.basis
+            if obstacle:
                 return None
             if TOTALS.fullmatch(metric):
-                per, (count_a, count_b) = attribution.per, attribution.divisors
                 a, b = Estimate(a.mean / count_a), Estimate(b.mean / count_b)
-        return change(metric, a, b, self.rules, self.family)._replace(per=per)
+                return change(metric, a, b, self.rules, self.family)._replace(per=per)
+        return change(metric, a, b, self.rules, self.family)
 
 
 def compare(groups: list[list[Side]], rules: Rules) -> Comparison:
@@ -93,7 +82,8 @@ def compare(groups: list[list[Side]], rules: Rules) -> Comparison:
     _name_apart(sides)
     family = sum(_has_spread(a) and _has_spread(b) for a, b in matched)
     pairs = [
-        Pair(a, b, unlike_conditions(a, b) if a.figures and b.figures else []) for a, b in matched
+        Pair(a, b, unlike_conditions(a, b) if a.figures and b.figures else [], basis_of(a, b))
+        for a, b in matched
     ]
     comparison = Comparison(sides, pairs, rules, max(family, 1))
     for pair in pairs:
@@ -115,15 +105,9 @@ def _judge(comparison: Comparison, pair: Pair) -> None:
     elif other != metric:
         pair.obstacle = f"Its primary metric is {other}, and the baseline's is {metric}."
     else:
-        profiles = None if a.figures[metric].processes else (read_profile(a), read_profile(b))
-        found = (
-            attribute(profiles[0], profiles[1])
-            if profiles and profiles[0] and profiles[1]
-            else None
-        )
-        pair.primary = comparison.change(pair, metric, found)
+        pair.primary = comparison.change(pair, metric)
         if pair.primary is None:
-            why = found.obstacle if found and found.obstacle else "it is no measure of performance"
+            why = (pair.basis and pair.basis.obstacle) or "it is no measure of performance"
             pair.obstacle = f"{metric} cannot be compared: {why}."
 
 

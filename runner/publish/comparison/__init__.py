@@ -1,5 +1,7 @@
 """A comparison's three files, and the table that closes a sweep."""
 
+import os
+
 from runner.analysis.comparison import Comparison, Rules, compare
 from runner.analysis.comparison.gate import Gate
 from runner.analysis.comparison.sides import read_sweep
@@ -23,6 +25,10 @@ def write_sweep_comparison(folder: SweepFolder) -> str:
 def write_files(
     folder: SweepFolder, comparison: Comparison, view: View, gate: Gate | None = None
 ) -> None:
-    write_atomically(folder.comparison_json, "".join(as_json(comparison, view.link, gate)))
     write_atomically(folder.comparison_markdown, as_markdown(view))
     write_atomically(folder.comparison_page, as_page(comparison, view))
+    # It has every metric and kernel of every job, so it is written as it is made.
+    draft = folder.comparison_json.with_name(f".comparison.{os.getpid()}.draft")
+    with draft.open("w", encoding="utf-8") as file:
+        file.writelines(as_json(comparison, view.link, gate))
+    draft.replace(folder.comparison_json)

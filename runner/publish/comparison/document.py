@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
-from typing import Any
 
 from runner.analysis.comparison import Comparison, Side
 from runner.analysis.comparison.attribution import Attribution
@@ -11,7 +10,7 @@ from runner.analysis.comparison.changes import Change
 from runner.analysis.comparison.conditions import config_differences
 from runner.analysis.comparison.findings import findings
 from runner.analysis.comparison.gate import Gate
-from runner.analysis.comparison.pairs import Details
+from runner.analysis.comparison.pairs import Pair
 from runner.record.result import FORMAT, Row
 
 
@@ -28,18 +27,10 @@ def as_json(comparison: Comparison, link: str | None, gate: Gate | None = None) 
     }
     yield json.dumps(head).removesuffix("}")
     yield from _member("runs", (_run(comparison, side) for side in comparison.sides))
-    # Reading each profile once for both lists means holding one of them; this is the shorter.
-    pairs: list[str] = []
-
-    def changes() -> Iterator[Row]:
-        for details in comparison.details():
-            pairs.append(json.dumps(_pair(details)))
-            yield from (_change(details, one) for one in details.changes)
-
-    yield from _member("comparisons", changes())
-    yield ', "pairs": ['
-    yield from (", " * bool(number) + text for number, text in enumerate(pairs))
-    yield "]}\n"
+    changes = (_change(pair, one) for pair in comparison.pairs for one in comparison.changes(pair))
+    yield from _member("comparisons", changes)
+    yield from _member("pairs", map(_pair, comparison.pairs))
+    yield "}\n"
 
 
 def _member(name: str, rows: Iterable[Row]) -> Iterator[str]:
@@ -61,8 +52,7 @@ def _run(comparison: Comparison, side: Side) -> Row:
     }
 
 
-def _change(details: Details, change: Change) -> Row:
-    pair = details.pair
+def _change(pair: Pair, change: Change) -> Row:
     return {
         "metric": change.metric,
         "ratio": change.ratio,
@@ -79,8 +69,7 @@ def _change(details: Details, change: Change) -> Row:
     }
 
 
-def _pair(details: Details) -> Row:
-    pair = details.pair
+def _pair(pair: Pair) -> Row:
     return {
         "a": pair.a.name,
         "b": pair.b.name,
@@ -90,11 +79,13 @@ def _pair(details: Details) -> Row:
             {"name": name, "a": a, "b": b} for name, a, b, _ in config_differences(pair.a, pair.b)
         ],
         "unlike": [one._asdict() for one in pair.unlike],
-        "attribution": details.attribution and _attribution(details.attribution),
+        "attribution": _attribution(pair.attribution()),
     }
 
 
-def _attribution(found: Attribution) -> dict[str, Any]:
+def _attribution(found: Attribution | None) -> Row | None:
+    if found is None:
+        return None
     if found.obstacle:
         return {"not_compared": found.obstacle}
     return {

@@ -1,6 +1,5 @@
 """A comparison as titled tables, which the terminal, Markdown and the page all show."""
 
-from itertools import islice
 from typing import NamedTuple
 
 from runner.analysis.comparison import Comparison, Side
@@ -9,7 +8,7 @@ from runner.analysis.comparison.changes import ONE_PROFILE, Change, describe
 from runner.analysis.comparison.conditions import config_differences
 from runner.analysis.comparison.findings import findings
 from runner.analysis.comparison.gate import Gate
-from runner.analysis.comparison.pairs import Details, Pair
+from runner.analysis.comparison.pairs import Pair
 from runner.analysis.statistics import Estimate, interval
 from runner.publish.links import compare_link
 from runner.publish.page.parts import Cell, Column, Section, Table, clip, table
@@ -42,13 +41,13 @@ def view_of(comparison: Comparison, gate: Gate | None = None) -> View:
     pairs = comparison.pairs
     single = len(pairs) == 1 and not any(side.varied for side in comparison.sides)
     title = f"Comparison of {len(comparison.sides):,} run{'s' * (len(comparison.sides) > 1)}"
-    details = (one for one in comparison.details() if one.changes or single)
+    detailed = [one for one in pairs if single or (one.a.figures and one.b.figures)]
     return View(
         f"{pairs[0].b.name} against {pairs[0].a.name}" if single else title,
         comparison.verdict,
         _conclusion(comparison),
         [] if single else [_overview(comparison)],
-        [_pair_section(one, single) for one in islice(details, MOST_DETAILED)],
+        [_pair_section(one, comparison.changes(one), single) for one in detailed[:MOST_DETAILED]],
         findings(comparison) + (_gate_findings(gate) if gate else []),
         link_to(comparison),
     )
@@ -121,22 +120,20 @@ def _verdict(pair: Pair) -> Row:
     return {"verdict": pair.verdict + " (unlike conditions)" * unlike if pair.b.figures else None}
 
 
-def _pair_section(details: Details, single: bool) -> Section:
-    pair = details.pair
-    timed = [one for one in details.changes if one.reason != ONE_PROFILE]
-    profiled = [
-        one for one in details.changes if one.reason == ONE_PROFILE and (one.a.mean or one.b.mean)
-    ]
+def _pair_section(pair: Pair, changes: list[Change], single: bool) -> Section:
+    attribution = pair.attribution()
+    timed = [one for one in changes if one.reason != ONE_PROFILE]
+    profiled = [one for one in changes if one.reason == ONE_PROFILE and (one.a.mean or one.b.mean)]
     parts = [
         *_metric_table("metric", timed),
         *_differences(pair),
         *_metric_table("one profiled pass: inconclusive", profiled, with_verdict=False),
-        *(_attribution(details.attribution) if details.attribution else []),
+        *(_attribution(attribution) if attribution else []),
     ]
     lead = f"A is {pair.a.source}, B is {pair.b.source}. A ratio is B over A."
-    if details.attribution and details.attribution.obstacle:
-        lead += f" Their profiles are not compared: {details.attribution.obstacle}."
-    elif not details.attribution and details.changes:
+    if attribution and attribution.obstacle:
+        lead += f" Their profiles are not compared: {attribution.obstacle}."
+    elif not attribution and changes:
         lead += " To see which kernels changed, profile both on a GPU."
     title = "A and B" if single else f"{clip(pair.b.name)}: {pair.verdict}"
     return Section(title, parts, lead, folded=not single)
