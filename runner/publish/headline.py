@@ -36,7 +36,8 @@ IDLE_CAUSES = {"launch": "launch latency", "sync": "host synchronisation", "cpu"
 class Figure(NamedTuple):
     label: str
     text: str
-    note: str = ""
+    margin: str
+    note: str
 
 
 def device(result: Result) -> str | None:
@@ -55,14 +56,16 @@ def headline(result: Result) -> list[Figure]:
 
 def _figure(result: Result, name: str) -> Figure:
     metrics, metric = result.metrics, describe(name)
-    text, note = show(metrics[name], metric.unit), ""
-    if interval := result.intervals.get(name):
-        text += f" ± {show((interval.high - interval.low) / 2, metric.unit)}"
+    text, margin, note = show(metrics[name], metric.unit), "", ""
+    if (interval := result.intervals.get(name)) and interval.high > interval.low:
+        margin = f"± {show((interval.high - interval.low) / 2, metric.unit)}"
         if name == result.primary_metric:
             note = f"95% interval, {interval.processes} processes"
     elif name in ("gpu/kernel_time_s", "gpu/graph_time_s"):
         if launches := metrics.get(name.replace("time_s", "launches")):
             note = f"{launches:,.0f} launch{'' if launches == 1 else 'es'}"
+    elif name == "gpu/busy_time_s" and "gpu/imbalance_ratio" in metrics:
+        note = "times are summed over GPUs"
     elif name == "gpu/idle_share":
         time, cause = max(
             (metrics.get(f"gpu/idle_{a}_time_s", 0), b) for a, b in IDLE_CAUSES.items()
@@ -78,4 +81,4 @@ def _figure(result: Result, name: str) -> Figure:
         others = ("tensor_core/active_share", "gpu/dram_read_share", "gpu/dram_write_share")
         shown = [f"{describe(o).label} {show(metrics[o], 'share')}" for o in others if o in metrics]
         note = ", ".join(["sampled", *shown])
-    return Figure(metric.label, text, note)
+    return Figure(metric.label, text, margin, note)

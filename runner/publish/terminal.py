@@ -60,7 +60,10 @@ def _print(result: Result, tables: Tables, files: list[tuple[str, str]]) -> None
     title = f"{inert(result.name)}: {_coloured(result.status)}"
     lines = [f"{title} (on {inert(where)})" if where else title]
     lines += aligned(
-        [(label, f"{text}  ({note})" if note else text) for label, text, note in headline(result)]
+        [
+            (label, f"{text} {margin}".rstrip() + (f"  ({note})" if note else ""))
+            for label, text, margin, note in headline(result)
+        ]
     )
     lines += _top_kernels(tables.get("kernels", []))
     for finding in result.findings:

@@ -118,12 +118,14 @@ def test_a_runs_samples_and_loss_curve(visit, tmp_path):
 
 @pytest.mark.parametrize("status", ["failed", "interrupted"])
 def test_a_run_that_measured_nothing(visit, tmp_path, status):
-    analysis = Analysis(findings=[Finding("workload_failed", "error", "It died.", "Read the log.")])
+    analysis = Analysis(
+        findings=[Finding("workload_failed", "error", "It died.", "Read `<the log>`.")]
+    )
     page = visit(
         written(tmp_path, analysis, status=status, passes=[Pass("timed-1", False, status)])
     )
     assert page.inner_text(".badge") == status
-    assert "Read the log." in page.inner_text(".finding")
+    assert page.inner_text(".finding .note code") == "<the log>"
 
 
 def test_the_page_renders_in_a_sandboxed_frame_as_in_mlflow(browser, tmp_path):

@@ -38,6 +38,14 @@ def sort_order(values: Ints) -> Ints | slice:
     return slice(None) if in_order else np.argsort(values, kind="stable")
 
 
+def rows_by_value(values: Ints) -> dict[int, Ints]:
+    """The indices of each value, in their order."""
+    order = np.argsort(values, kind="stable")
+    values = values[order]
+    starts = run_starts(values)
+    return dict(zip(values[starts].tolist(), np.split(order, starts)[1:], strict=True))
+
+
 def running_total(values: Ints | Flags) -> Ints:
     """Starts at 0, so the sum of `values[low:high]` is `total[high] - total[low]`."""
     total = np.zeros(len(values) + 1, np.int64)

@@ -97,7 +97,7 @@ def convert_raw_stream(stream: Path, nsys: Path, report: Path) -> None:
     real = Path(shutil.which(nsys) or nsys).resolve()
     importers = (
         found
-        for above in real.parents[:4]
+        for above in real.parents[:5]
         for place in IMPORTER_PLACES
         for found in sorted(above.glob(place))
     )
@@ -169,15 +169,18 @@ def _failure(program: Path, done: CompletedProcess[str]) -> str:
 
 
 def _not_exported(source: Path, failures: list[str]) -> RunnerError:
-    found = re.search(rb"(?:Report|Stream) (20\d\d)[@.](\d+)", _checked_start(source))
+    start = _checked_start(source)
+    found = re.search(rb"(?:Report|Stream) (20\d\d)[@.](\d+)", start)
     version = f"{found[1].decode()}.{found[2].decode()}" if found else None
     recorder = f"Nsight Systems {version}" if version else "the Nsight Systems that recorded it"
-    cause = "needs nsys to be read, and none is available."
-    if failures:
-        cause = "\n  ".join(["is damaged, or from a newer nsys than those tried:", *failures])
+    if start.startswith(REPORT_START):
+        cause = "is damaged, or from a newer nsys than those tried:"
+        there = "`nsys export --type sqlite` on it, and analyse the .sqlite, which needs no nsys"
+    else:
+        cause = "is a raw stream, which only the version that recorded it can convert:"
+        there = f"`QdstrmImporter -i {source.name}`, and analyse the .nsys-rep"
     return unreadable(
         source,
-        cause,
-        f"Name the nsys of {recorder} with --nsys PATH. Or, where it was recorded, run "
-        "`nsys export --type sqlite` on the report and analyse the .sqlite, which needs no nsys.",
+        "\n  ".join([cause, *failures]) if failures else "needs nsys, and none is available.",
+        f"Name the nsys of {recorder} with --nsys PATH. Or, where it was recorded, run {there}.",
     )

@@ -7,9 +7,9 @@ import numpy as np
 from runner.analysis.nsys.arrays import (
     Flags,
     Ints,
-    distinct,
     factorize,
     reduce_slices,
+    rows_by_value,
     run_starts,
     sort_order,
     sums_by_code,
@@ -106,27 +106,27 @@ def project(ranges: Ranges, work: Work) -> Samples:
 
     This is NVIDIA's definition, so graph launches and other threads' launches do not count.
     """
-    parts = []
-    launchers = work.launch.thread
     own = np.flatnonzero(~ranges.ends_on_other_thread)
-    for thread in np.intersect1d(distinct(launchers), distinct(ranges.thread[own]), True).tolist():
-        launched = launchers == thread
-        launched[work.graphs] = False
-        if thread != NO_THREAD and launched.any():
-            rows = own[ranges.thread[own] == thread]
-            parts.append(_project_thread(ranges, rows, work, launched))
+    launchers = work.launch.thread.copy()
+    launchers[work.graphs] = NO_THREAD
+    launched = rows_by_value(launchers) if len(own) else {}
+    del launchers
+    parts = [
+        _project_thread(ranges, own[rows], work, launched.pop(thread))
+        for thread, rows in rows_by_value(ranges.thread[own]).items()
+        if thread in launched
+    ]
     if not parts:
         return Samples([], np.empty(0, np.int32), np.empty(0, np.int64))
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     return Samples(ranges.keys, columns.pop("code"), columns.pop("projected"), columns)
 
 
-def _project_thread(ranges: Ranges, rows: Ints, work: Work, launched: Flags) -> dict[str, Ints]:
+def _project_thread(ranges: Ranges, rows: Ints, work: Work, pieces: Ints) -> dict[str, Ints]:
     rows = rows[np.lexsort([-ranges.end[rows], ranges.start[rows]])]
     start, end = ranges.start[rows], ranges.end[rows]
     parent = tightest_parents(start, end)
 
-    pieces = np.flatnonzero(launched)
     pieces = pieces[sort_order(work.launch.start[pieces])]
     call_start = work.launch.start[pieces]
     # One call may launch several pieces of work.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from runner.analysis.nsys.activity import TIMELINE_BINS, Window
-from runner.analysis.nsys.arrays import Flags, Ints, distinct, running_total, sums_by_code
+from runner.analysis.nsys.arrays import Flags, Ints, rows_by_value, running_total, sums_by_code
 from runner.analysis.nsys.cuda import THREAD_BITS, Work
 from runner.analysis.nsys.intervals import Spans, union
 from runner.analysis.nsys.nvtx import START_END, Ranges
@@ -206,9 +206,8 @@ def _rest(parts: list[Spans], whole: tuple[int, int]) -> Spans:
 def _steps(ranges: Ranges, rows: Ints, ledger: Ledger) -> list[Row]:
     """A row for each step of each process, or for each few if there are very many."""
     table = []
-    processes = ranges.thread[rows] >> THREAD_BITS
-    for index, process in enumerate(distinct(processes).tolist()):
-        own = rows[processes == process]
+    for index, chosen in enumerate(rows_by_value(ranges.thread[rows] >> THREAD_BITS).values()):
+        own = rows[chosen]
         own = own[np.argsort(ranges.start[own], kind="stable")]
         low, high = ledger.owned_by_each(own)
         # Of steps that overlap, the earlier owns a launch.

@@ -47,4 +47,4 @@ def write_page(folder: RunFolder) -> None:
 
 def _with_code(text: str) -> Markup:
     """Findings put what is to be typed between backticks."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))

@@ -14,6 +14,8 @@ PLOT_WIDTH, PLOT_HEIGHT = 400, 150
 LANE_WIDTH, GPU_LANE_HEIGHT, PHASE_LANE_HEIGHT = 1000, 44, 12
 MOST_BUCKETS, MOST_SERIES, MOST_GPU_LANES = 150, 10, 16
 DOTS_UP_TO = 60
+# Neighbouring boxes overlap by this much, or rounding would leave hairlines between them.
+SEAM = 0.2
 LARGEST = 1e100
 
 Point = tuple[float, float]
@@ -141,7 +143,7 @@ def timeline(tables: Tables) -> list[Timeline]:
 
     def box(row: Row, origin: int, top: float, height: float) -> str:
         left = LANE_WIDTH * (row["start_ns"] - origin) / length
-        width = max(LANE_WIDTH * (row["end_ns"] - row["start_ns"]) / length, 1)
+        width = max(LANE_WIDTH * (row["end_ns"] - row["start_ns"]) / length, 1) + SEAM
         return f"M{left:.1f} {top:.1f}h{width:.1f}v{height:.1f}h-{width:.1f}z"
 
     lanes = []

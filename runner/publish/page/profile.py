@@ -127,7 +127,7 @@ def _phases(tables: Tables) -> list[Table]:
         top = [row for row in tables.get("phase_kernels", []) if row["phase"] == phase["name"]]
         listed = "\n".join(f"{duration(row['total_ns'])}  {row['short_name']}" for row in top)
         cells = {
-            "name": Cell(clip(phase["name"], 40), indent=phase["depth"]),
+            "name": Cell(clip(phase["name"], 80), indent=phase["depth"]),
             "top": Cell(top[0]["short_name"], more=listed) if top else None,
         }
         rows.append(phase | cells | {"share": phase["gpu_ns"] / whole})

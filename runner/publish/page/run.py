@@ -16,7 +16,9 @@ def charts(folder: RunFolder, result: Result) -> list[Section]:
     curves: dict[str, list[Series]] = {}
     for one in result.passes[:MOST_SERIES]:
         tables = folder.of_pass(one.name).read_tables()
-        for found, rows in ((samples, tables.get("samples")), (curves, tables.get("curves"))):
+        # A profiled process trains for fewer steps, on another schedule.
+        curve = None if one.profiled and curves else tables.get("curves")
+        for found, rows in ((samples, tables.get("samples")), (curves, curve)):
             for metric, series in _series(one.name, rows or []).items():
                 found.setdefault(metric, []).append(series)
 
