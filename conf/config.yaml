@@ -7,7 +7,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-# Unprofiled processes to time. null: 3, or 0 for a `command` that is profiled.
+# Unprofiled processes to time. null: 3, 5 in a sweep, or 0 for a `command` that is profiled.
 repeats: null
 # Seconds that one process may take. null: no limit.
 timeout: null
@@ -16,6 +16,19 @@ dry_run: false
 install: true
 output_dir: outputs
 
+ranks:
+  count: 1
+  # mpirun, torchrun or srun, used when count is over 1.
+  launcher: mpirun
+  # null: beside the workload's interpreter, or else on PATH.
+  path: null
+  args: []
+
+sweep:
+  # Run A B A B, not A A B B, so that heat and drift hit every job alike.
+  interleave: false
+  stop_on_failure: false
+
 tracking:
   enabled: true
   # null: MLFLOW_TRACKING_URI, or else mlflow.db in output_dir.
@@ -23,6 +36,10 @@ tracking:
   experiment: runner
   # null: the workload, the profiler and the overrides.
   run_name: null
+
+s3:
+  # Where to upload each run, as in s3://bucket/prefix/.
+  uri: null
 
 hydra:
   # Hydra's copy of the overrides could hold secrets; config.yaml is saved without them.
@@ -33,4 +50,3 @@ hydra:
     dir: ${output_dir}/${now:%Y-%m-%d_%H-%M-%S}_${hydra.runtime.choices.workload}_${unique:}
   sweep:
     dir: ${output_dir}/${now:%Y-%m-%d_%H-%M-%S}_sweep_${unique:}
-    subdir: ${hydra.job.num}

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+# By the status of a run.
+EXIT_CODES = {"ok": 0, "failed": 1, "interrupted": 130}
+
 
 class RunnerError(Exception):
     """Something could not be run or read. `code` names the finding when a run records it."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runner import progress
+from runner.drivers.rank import PROFILERS_VARIABLES
 from runner.logs import both_ends
 from runner.plan import Plan, PlannedPass
 from runner.processes import Outcome, Scratch, Stop, scratch_folder, supervise
@@ -16,13 +17,6 @@ from runner.record.folder import PassFolder, write_atomically, write_json
 from runner.record.result import Analysis, Finding, Report, Status, has_error
 from runner.secrets import Secrets
 from runner.workloads.base import Finished
-
-# A profiler stores its environment in the report, so it gets only what it needs itself.
-# The launcher gives the workload the rest.
-PROFILERS_VARIABLES = re.compile(
-    r"PATH|HOME|USER|LOGNAME|LANG|LD_LIBRARY_PATH|LD_PRELOAD|CUDA_VISIBLE_DEVICES|"
-    r"CUDA_DEVICE_ORDER|(NSYS|QUADD|NV_COMPUTE_PROFILER)_\w+"
-)
 
 
 @dataclass
@@ -42,7 +36,10 @@ def run_pass(plan: Plan, planned: PlannedPass, secrets: Secrets, label: str) -> 
         wrapper_log = secrets.hide(both_ends(scratch.wrapper_output))
         collected = Collected()
         if plan.profile and planned.capture:
-            write_atomically(folder.profiler_log, wrapper_log)
+            if plan.site.ranks > 1:
+                wrapper_log = log  # the ranks' launcher gathers all output in one stream
+            else:
+                write_atomically(folder.profiler_log, wrapper_log)
             collected = plan.profile.collect(planned.capture, plan.folder, outcome, wrapper_log)
             collected = plan.profile.without_secrets(collected, plan.folder, secrets)
             with suppress(OSError):  # it stays if a report could not be masked
@@ -78,6 +75,7 @@ def _execute(
     for path, content in launch.files.items():
         write_json(Path(path), content)
     env = {**os.environ, **plan.site.variables, **launch.env}
+    command, prefix = launch.command, plan.prefix(planned)
     wrapper_env = {}
     if planned.capture:
         plan.folder.raw_reports.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -87,12 +85,14 @@ def _execute(
             if PROFILERS_VARIABLES.fullmatch(name) and secrets.hide(value) == value
         }
         wrapper_env["TMPDIR"] = str(scratch.path)
+    if plan.site.ranks > 1:
+        command, prefix, wrapper_env = plan.config.ranks.wrap(prefix, command), [], {}
     return supervise(
-        launch.command,
+        command,
         launch.cwd,
         env,
         scratch=scratch,
-        wrapped=plan.prefix(planned) + scratch.launcher,
+        wrapped=prefix + scratch.launcher,
         wrapper_env=wrapper_env,
         timeout=plan.config.options.timeout,
         on_tick=on_tick,
@@ -109,7 +109,9 @@ def _read(plan: Plan, planned: PlannedPass, outcome: Outcome, log: str, output: 
     if has_error(analysis.findings):
         analysis.metrics = {}
         return analysis
-    analysis.metrics["process/wall_time_s"] = ended.wall_time_s
+    # With ranks, the profilers run inside what is timed.
+    if not (planned.capture and plan.site.ranks > 1):
+        analysis.metrics["process/wall_time_s"] = ended.wall_time_s
     if ended.peak_rss_bytes:
         analysis.metrics["process/peak_rss_bytes"] = ended.peak_rss_bytes
     if ended.processes_left and not planned.capture:

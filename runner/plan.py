@@ -1,7 +1,7 @@
 """What a job will do, settled before anything is installed or started."""
 
 import shlex
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from runner.config.schema import Config
@@ -35,12 +35,17 @@ class Plan:
             return self.profile.prefix(planned.capture, self.folder)
         return []
 
+    def command(self, planned: PlannedPass) -> list[str]:
+        """As the user would type it, without the runner's own go-betweens."""
+        command = planned.launch.command
+        return self.config.ranks.prefix(command) + self.prefix(planned) + command
+
     def to_json(self) -> dict[str, Any]:
         return {
             "device": self.site.device,
             "variables": self.site.variables,
             "passes": [
-                {"name": one.name, "profiler": self.prefix(one), **asdict(one.launch)}
+                {"name": one.name, **asdict(one.launch), "command": self.command(one)}
                 for one in self.passes
             ],
         }
@@ -53,7 +58,7 @@ class Plan:
         for one in self.passes:
             variables = self.site.variables | one.launch.env
             assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
-            command = " ".join([*assignments, shlex.join(self.prefix(one) + one.launch.command)])
+            command = " ".join([*assignments, shlex.join(self.command(one))])
             lines += ["", f"{one.name}, in {one.launch.cwd}:", f"  {command}"]
         return "\n".join(lines)
 
@@ -61,7 +66,7 @@ class Plan:
 def make_plan(config: Config, folder: RunFolder) -> Plan:
     """Raises, having changed nothing, if the job cannot run on this machine."""
     workload = config.workload
-    site = config.platform.site(workload.device)
+    site = replace(config.platform.site(workload.device), ranks=config.ranks.count)
     profile = config.profiler.check(workload, site)
     installs = workload.check(site) + (profile.installs if profile else [])
     missing = [install.description for install in installs if not install.done]
@@ -72,8 +77,6 @@ def make_plan(config: Config, folder: RunFolder) -> Plan:
             "profiler.path.",
             "install_forbidden",
         )
-    if folder.result.exists():
-        raise RunnerError(f"{folder.path} already holds a run.", "Choose another hydra.run.dir.")
 
     def planned(name: str, capture: Capture | None = None) -> PlannedPass:
         window = capture.window if capture else None
@@ -83,4 +86,6 @@ def make_plan(config: Config, folder: RunFolder) -> Plan:
 
     passes = [planned(f"timed-{number + 1}") for number in range(config.repeats)]
     passes += [planned(capture.name, capture) for capture in (profile.captures if profile else [])]
+    if not missing:
+        config.ranks.check(passes[0].launch.command)
     return Plan(config, folder, site, profile, installs, passes)

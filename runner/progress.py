@@ -2,13 +2,28 @@
 
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 CLEAR_LINE = "\r\x1b[K"
 
 
+_sharing_the_terminal = False
+
+
+@contextmanager
+def only_lines() -> Iterator[None]:
+    """For a process that shares the terminal with others."""
+    global _sharing_the_terminal
+    _sharing_the_terminal = True
+    try:
+        yield
+    finally:
+        _sharing_the_terminal = False
+
+
 def _is_live() -> bool:
-    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    return not _sharing_the_terminal and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def _write(text: str) -> None:

@@ -8,11 +8,10 @@ import sys
 import time
 from importlib import import_module
 
-from runner.errors import RunnerError, UsageError, suggest
+from runner.errors import EXIT_CODES, RunnerError, UsageError, suggest
 
 # Each is a module here with `main(arguments: list[str]) -> int`.
-SUBCOMMANDS = ("analyze", "sync", "ui")
-EXIT_INTERRUPTED = 130
+SUBCOMMANDS = ("analyze", "compare", "doctor", "sync", "ui")
 
 
 def main() -> int:
@@ -24,7 +23,7 @@ def main() -> int:
         return error.exit_code
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
-        return EXIT_INTERRUPTED
+        return EXIT_CODES["interrupted"]
     except BrokenPipeError:
         # The reader, such as `head`, has left; Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

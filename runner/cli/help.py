@@ -1,10 +1,14 @@
-"""The text of --help."""
+"""What is printed instead of running: --help, --cfg and Hydra's other flags."""
 
 import os
+from typing import Any
 
 import yaml
+from omegaconf import OmegaConf
 
-from runner.config.composer import GROUPS, Composer, job_values
+from runner.config.composer import GROUPS, Composer, explained, job_values, make_current
+from runner.config.invocation import Invocation, hydras_parser
+from runner.errors import UsageError
 from runner.record.values import flattened
 from runner.secrets import Secrets
 
@@ -13,9 +17,12 @@ Runner times a workload, profiles its steady steps and logs the result to MLflow
 
   python -m runner workload=deepmd profiler=nsys     one run
   python -m runner -m workload.atoms=256,2048        a sweep
+  python -m runner resume=SWEEP_FOLDER               finish a sweep
   python -m runner recipe=NAME                       start from a recipe
   python -m runner profiler=nsys -- ./a.out --n=1    any program
+  python -m runner doctor [KEY=VALUE...]             can this run here?
   python -m runner analyze FILE...                   explain existing Nsight reports
+  python -m runner compare A B...                    did the change help, and why?
   python -m runner ui                                open the runs in MLflow
   python -m runner sync [DIR]                        publish what is unpublished
 
@@ -24,7 +31,53 @@ Exit codes: 0 ok, 1 failed, 2 bad usage, 3 saved but not published, 130 interrup
 """
 
 
-def help_text(composer: Composer, overrides: list[str]) -> str:
+def show(invocation: Invocation) -> bool:
+    """Whether a flag asked for anything."""
+    options, composer = invocation.options, invocation.composer
+    if options.help:
+        print(_help_text(composer, invocation.overrides))
+    elif options.cfg:
+        print(_config_text(invocation), end="")
+    elif options.hydra_help or options.info or options.shell_completion:
+        with explained():
+            _hydras_own(invocation)
+    else:
+        return False
+    return True
+
+
+def _config_text(invocation: Invocation) -> str:
+    options = invocation.options
+    composed = invocation.composer.compose(invocation.overrides)
+    make_current(composed)
+    wanted = {"all": (True, False), "hydra": (True,), "job": (False,)}[options.cfg]
+    keys = [str(key) for key in composed if (key == "hydra") in wanted]
+    with explained():
+        shown = OmegaConf.masked_copy(composed, keys)
+        values: Any = OmegaConf.to_container(shown, resolve=options.resolve, enum_to_str=True)
+    if invocation.program is not None and "command" in values.get("workload", {}):
+        values["workload"]["command"] = invocation.program
+    secrets = Secrets(os.environ, invocation.overrides, values)
+    for key in options.package.split(".") if options.package else ():
+        if not isinstance(values, dict) or key not in values:
+            raise UsageError(f"The config has no package {options.package}.", "See --cfg job.")
+        values = values[key]
+    return yaml.safe_dump(secrets.hide(values), sort_keys=False)
+
+
+def _hydras_own(invocation: Invocation) -> None:
+    options, composer = invocation.options, invocation.composer
+    if options.shell_completion:
+        composer.hydra.shell_completion(composer.config_name, options.overrides)
+        return
+    composer.compose(invocation.overrides)
+    if options.hydra_help:
+        composer.hydra.hydra_help(composer.config_name, hydras_parser(), options)
+    else:
+        composer.hydra.show_info(options.info, composer.config_name, invocation.overrides)
+
+
+def _help_text(composer: Composer, overrides: list[str]) -> str:
     lines = [USAGE, "Choices"]
     lines += [f"  {group}: {', '.join(composer.options(group))}" for group in GROUPS[:-1]]
     lines += ["", "Recipes"]

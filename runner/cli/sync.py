@@ -8,11 +8,11 @@ import yaml
 
 from runner import progress
 from runner.errors import UsageError
-from runner.publish.destination import Tracking
-from runner.publish.store import Store
+from runner.publish.destination import S3, Tracking
+from runner.publish.publisher import Publisher
 from runner.publish.terminal import short_path
-from runner.publish.tracking import publish
-from runner.record.folder import RunFolder, runs_under
+from runner.record.folder import runs_under
+from runner.record.sweep import SweepFolder
 from runner.secrets import MASK, Secrets
 
 
@@ -21,38 +21,22 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("folder", nargs="?", type=Path, default="outputs", help="default: outputs")
     parser.add_argument("--uri", help="the MLflow store; default: the one each run was meant for")
     options = parser.parse_args(arguments)
-    folders = list(runs_under(options.folder.absolute()))
-    if not folders:
-        raise UsageError(
-            f"There are no runs in {options.folder}.", "Name a run's folder, or outputs."
-        )
-    for folder in folders:
-        if folder.read_result().status == "running":
-            progress.say(f"{short_path(folder.path)} has not finished.")
+    exit_code = 0
+    for run in runs_under(options.folder.absolute()):
+        if run.status() == "running":
+            progress.say(f"{short_path(run.path)} has not finished.")
             continue
-        config = yaml.safe_load(folder.config.read_bytes())
-        tracking = Tracking(**config["tracking"])
-        if options.uri:
-            tracking.uri = options.uri
-        elif MASK in (tracking.uri or ""):
+        config = yaml.safe_load(run.config.read_bytes())
+        tracking = Tracking(**config["tracking"] | {"enabled": True})
+        tracking.uri = options.uri or tracking.uri
+        if MASK in (tracking.uri or ""):
             raise UsageError(
-                f"{short_path(folder.path)} is meant for {tracking.uri}; passwords are not saved.",
+                f"{short_path(run.path)} is meant for {tracking.uri}; passwords are not saved.",
                 "Give the whole URI with --uri.",
             )
-        publish_run(folder, tracking, Path(config["output_dir"]))
-    return 0
-
-
-def publish_run(folder: RunFolder, tracking: Tracking, output_dir: Path) -> None:
-    uri = tracking.address(output_dir.expanduser())
-    store = Store(uri)
-    publish(folder, store, tracking.experiment)
-    where = Secrets(os.environ, [uri], {}).hide(uri)
-    if store.database:
-        other = (
-            ""
-            if store.database == Path("outputs/mlflow.db").absolute()
-            else f" {short_path(store.database)}"
-        )
-        where = f"{short_path(store.database)}; to see it: python -m runner ui{other}"
-    progress.say(f"Logged to MLflow in {where}")
+        secrets = Secrets(os.environ, arguments, {})
+        publisher = Publisher(tracking, S3(**config["s3"]), config["output_dir"], secrets)
+        sweep = SweepFolder(run.path.parent)
+        publisher.publish_run(run, sweep if sweep.index.exists() else None)
+        exit_code = publisher.finish() or exit_code
+    return exit_code

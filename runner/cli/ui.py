@@ -14,17 +14,15 @@ from runner.errors import RunnerError, UsageError
 from runner.logs import both_ends, tail
 from runner.processes import Stop, scratch_folder, supervise
 from runner.publish.destination import SQLITE, STORE_NAME, Tracking
+from runner.publish.links import LOCAL_HOST, LOCAL_PORT, run_table_page
 from runner.publish.store import Store, mlflow_variables
 from runner.secrets import Secrets
-
-HOST = "127.0.0.1"
-USUAL_PORT = 5000
 
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser("runner ui", description=__doc__)
     parser.add_argument("store", nargs="?", type=Path, help="an outputs folder, or its mlflow.db")
-    parser.add_argument("--port", type=int, help=f"default: {USUAL_PORT}, or any that is free")
+    parser.add_argument("--port", type=int, help=f"default: {LOCAL_PORT}, or any that is free")
     options = parser.parse_args(arguments)
     uri = Tracking().address(Path("outputs"))
     if options.store:
@@ -40,7 +38,7 @@ def main(arguments: list[str]) -> int:
     _serve(
         store,
         _free_port(options.port),
-        f"#/experiments/{experiment}/runs?workflowType=machine_learning",
+        run_table_page(str(experiment)),
     )
     return 0
 
@@ -60,14 +58,14 @@ def _latest_experiment(database: Path) -> int:
 
 
 def _free_port(wanted: int | None) -> int:
-    for port in [wanted] if wanted else [USUAL_PORT, 0]:
-        with suppress(OSError, OverflowError), socket.create_server((HOST, port)) as probe:
+    for port in [wanted] if wanted else [LOCAL_PORT, 0]:
+        with suppress(OSError, OverflowError), socket.create_server((LOCAL_HOST, port)) as probe:
             return int(probe.getsockname()[1])
     raise RunnerError(f"Port {wanted} cannot be used.", "Choose another, or leave out --port.")
 
 
 def _answers(port: int) -> bool:
-    with suppress(OSError), closing(HTTPConnection(HOST, port, timeout=1)) as connection:
+    with suppress(OSError), closing(HTTPConnection(LOCAL_HOST, port, timeout=1)) as connection:
         connection.request("GET", "/health")
         return connection.getresponse().status == 200
     return False
@@ -76,7 +74,7 @@ def _answers(port: int) -> bool:
 def _serve(store: Store, port: int, page: str) -> None:
     assert store.artifacts
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store.uri]
-    command += ["--host", HOST, "--port", str(port), "--workers", "1"]
+    command += ["--host", LOCAL_HOST, "--port", str(port), "--workers", "1"]
     command += ["--artifacts-destination", store.artifacts.as_uri()]
     # Job workers would make it sixteen processes and 3 GB.
     env = {**os.environ, **mlflow_variables(), "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
@@ -87,7 +85,7 @@ def _serve(store: Store, port: int, page: str) -> None:
         if not (ready or stop) and _answers(port):
             ready = True
             progress.say("MLflow is running; Ctrl-C stops it. Open:")
-            print(f"http://{HOST}:{port}/{page}", flush=True)
+            print(f"http://{LOCAL_HOST}:{port}/{page}", flush=True)
 
     progress.start("Starting MLflow")
     with scratch_folder() as scratch:

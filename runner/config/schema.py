@@ -13,15 +13,27 @@ from runner.config.section import Problem, Section, within
 from runner.errors import UsageError, suggest
 from runner.platforms.platform import Platform
 from runner.profilers.base import Profiler
-from runner.publish.destination import Tracking
+from runner.publish.destination import S3, Tracking
+from runner.ranks import Ranks
 from runner.workloads.base import Workload
 
 AnySection = TypeVar("AnySection", bound=Section)
+
+
+@dataclass(kw_only=True)
+class Sweeping(Section):
+    interleave: bool
+    stop_on_failure: bool
+
+
 SECTIONS: dict[str, type[Section]] = {
     "workload": Workload,
     "platform": Platform,
     "profiler": Profiler,
+    "ranks": Ranks,
+    "sweep": Sweeping,
     "tracking": Tracking,
+    "s3": S3,
 }
 KINDS_OF_VALUE = {
     "list": "a list, such as [a,b]",
@@ -51,7 +63,10 @@ class Config:
     workload: Workload
     platform: Platform
     profiler: Profiler
+    ranks: Ranks
+    sweep: Sweeping
     tracking: Tracking
+    s3: S3
     options: Options
     # The option chosen in each of Hydra's groups, such as {"workload": "deepmd"}.
     choices: dict[str, str]
@@ -92,6 +107,8 @@ def build(values: dict[str, Any], choices: dict[str, str]) -> Config:
     config = Config(**sections, choices=choices, extras=extras)
     if config.repeats == 0 and not config.profiler.profiles:
         raise UsageError("repeats=0 with profiler=none runs nothing.", "Set repeats=1 or more.")
+    if config.ranks.count > 1:
+        refuse(list(config.profiler.problems_with_ranks()))
     return config
 
 

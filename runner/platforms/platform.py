@@ -23,6 +23,7 @@ class Site:
     # Variables that give the workload exactly the GPUs in `machine`.
     variables: dict[str, str]
     peak_dram_bytes_per_s: float | None = None
+    ranks: int = 1
 
     @property
     def device(self) -> str:

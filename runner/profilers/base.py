@@ -1,11 +1,12 @@
 """What every profiler provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from runner.analysis.context import RunContext
-from runner.config.section import Section
+from runner.config.section import Problem, Section
 from runner.installs import Install
 from runner.platforms.platform import Site
 from runner.processes import Outcome
@@ -69,6 +70,12 @@ class Profiler(Section):
     """As it stands, this is `profiler=none`."""
 
     profiles: ClassVar[bool] = False
+
+    def problems_with_ranks(self) -> Iterator[Problem]:
+        if self.profiles:
+            yield Problem(
+                "This profiler takes one process.", "Use profiler=nsys, or ranks.count=1."
+            )
 
     def check(self, workload: Workload, site: Site) -> Profile | None:
         """Raises if it cannot profile this workload here. Changes nothing."""

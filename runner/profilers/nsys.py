@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from runner.analysis.context import RunContext
 from runner.config.section import Problem, comma_separated, within
+from runner.drivers.rank import RANK_VARIABLE
 from runner.errors import RunnerError, UsageError, suggest
 from runner.platforms.machine import dotted
 from runner.platforms.platform import Site
@@ -60,6 +61,14 @@ class Nsys(Profiler):
             for managed, instead in MANAGED_OPTIONS.items():
                 if option in managed.split():
                     yield Problem(f"profiler.args cannot hold {option}.", f"Use {instead}.")
+
+    def problems_with_ranks(self) -> Iterator[Problem]:
+        if self.duration is not None:
+            yield Problem(
+                "profiler.duration would stop one rank, and its launcher then kills the others "
+                "before they write their reports.",
+                "Leave it out, and shorten the workload instead.",
+            )
 
     @property
     def given_options(self) -> list[str]:
@@ -113,8 +122,11 @@ class NsysProfile(Profile):
     def prefix(self, capture: Capture, folder: RunFolder) -> list[str]:
         config = self.config
         trace = comma_separated(config.trace)
+        output = str(folder.raw_reports / capture.name).replace("%", "%%")
+        if self.site.ranks > 1:
+            output += f"-rank%q{{{RANK_VARIABLE}}}"
         options = {
-            "--output": str(folder.raw_reports / f"{capture.name}.nsys-rep").replace("%", "%%"),
+            "--output": f"{output}.nsys-rep",
             "--force-overwrite": "true",
             # The launcher outlives the workload's whole tree.
             "--wait": "primary",
@@ -171,6 +183,8 @@ class NsysProfile(Profile):
         collected.findings += nsys_failures.explain(
             log, outcome, bool(collected.reports), bool(capture.window), self.config.delay
         )
+        if files and self.site.ranks > 1:
+            collected.findings += nsys_failures.check_ranks(files, self.site.ranks)
         return collected
 
     def _report(self, file: Path, folder: RunFolder) -> Report:

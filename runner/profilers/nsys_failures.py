@@ -1,6 +1,7 @@
 """The ways nsys fails, most of them with exit code 0, each as a finding with its fix."""
 
 import re
+from pathlib import Path
 
 from runner.errors import RunnerError
 from runner.logs import tail
@@ -107,6 +108,16 @@ def _why_no_report(log: str, outcome: Outcome, windowed: bool, delay: float | No
         f"nsys returned {outcome.wrapper_code} and no report. It said: {said}",
         ANOTHER_NSYS,
     )
+
+
+def check_ranks(reports: list[Path], ranks: int) -> list[Finding]:
+    reported = {int(rank) for one in reports for rank in re.findall(r"-rank(\d+)", one.name)}
+    missing = sorted(set(range(ranks)) - reported)
+    if not missing:
+        return []
+    message = f"{len(missing)} of {ranks} ranks wrote no report, such as rank {missing[0]}."
+    fix = "See output.log. Every node needs the same nsys, and the run folder at the same path."
+    return [Finding("rank_report_missing", "error", message, fix)]
 
 
 def check_steps(analysis: Analysis, expected: int | None) -> list[Finding]:

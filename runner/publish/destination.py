@@ -41,6 +41,11 @@ class Tracking(Section):
         return f"{SQLITE}{database}" if database else uri
 
 
+@dataclass(kw_only=True)
+class S3(Section):
+    uri: str | None = None
+
+
 def local_database(uri: str) -> Path | None:
     return (
         Path(uri.removeprefix(SQLITE)).expanduser().absolute() if uri.startswith(SQLITE) else None

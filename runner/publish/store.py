@@ -4,7 +4,8 @@ import gc
 import os
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote, urlsplit
@@ -14,6 +15,7 @@ from runner.record.folder import MLFLOW_ARTIFACTS, write_atomically
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import RunInfo
 
 MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -31,41 +33,58 @@ def mlflow_variables() -> dict[str, str]:
 
 
 class Store:
-    def __init__(self, uri: str) -> None:
+    def __init__(self, uri: str, experiment: str = "runner") -> None:
         self.database = local_database(uri)
         self.uri = f"{SQLITE}{quote(str(self.database))}" if self.database else uri
         self.artifacts = self.database.with_name(MLFLOW_ARTIFACTS) if self.database else None
+        self.experiment = experiment
 
-    def open(self, experiment: str) -> tuple["MlflowClient", str]:
-        """A client, and the id of the experiment, which is created if need be."""
+    @property
+    def server(self) -> str | None:
+        """The address of its pages, without a login. None if it has no server."""
+        parts = urlsplit(self.uri)
+        if parts.scheme not in ("http", "https"):
+            return None
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+
+    @cached_property
+    def client(self) -> "MlflowClient":
         os.environ.update(mlflow_variables())
         # Importing MLflow makes a million objects and no garbage: collecting only slows it.
         gc.disable()
         try:
             from mlflow import MlflowClient
+
+            with self._alone():
+                client = MlflowClient(self.uri)
+                if self.database:
+                    self.follow_move()
+                return client
         finally:
             gc.freeze()
             gc.enable()
+
+    @cached_property
+    def experiment_id(self) -> str:
+        """The experiment is created if need be."""
+        client = self.client
+        with self._alone():
+            if found := client.get_experiment_by_name(self.experiment):
+                if found.lifecycle_stage == "deleted":
+                    client.restore_experiment(found.experiment_id)
+                return str(found.experiment_id)
+            location = self.artifacts.as_uri() if self.artifacts else None
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            return str(client.create_experiment(self.experiment, location, kind))
+
+    def _alone(self) -> AbstractContextManager[object]:
+        """Processes that create or migrate one local store together corrupt each other's work."""
         if self.database is None:
-            client = MlflowClient(self.uri)
-            return client, self._experiment_id(client, experiment)
+            return nullcontext()
         from filelock import FileLock
 
         self.database.parent.mkdir(parents=True, exist_ok=True)
-        # Processes that create or migrate one store together corrupt each other's work.
-        with FileLock(self.database.with_name(f".{self.database.name}.lock")):
-            client = MlflowClient(self.uri)
-            self.follow_move()
-            return client, self._experiment_id(client, experiment)
-
-    def _experiment_id(self, client: "MlflowClient", name: str) -> str:
-        if found := client.get_experiment_by_name(name):
-            if found.lifecycle_stage == "deleted":
-                client.restore_experiment(found.experiment_id)
-            return str(found.experiment_id)
-        location = self.artifacts.as_uri() if self.artifacts else None
-        kind = {"mlflow.experimentKind": "custom_model_development"}
-        return str(client.create_experiment(name, location, kind))
+        return FileLock(self.database.with_name(f".{self.database.name}.lock"))
 
     def follow_move(self) -> None:
         """MLflow records where artifacts are by absolute path; a note says which path that was."""
@@ -89,16 +108,16 @@ class Store:
                     )
         write_atomically(note, here)
 
-    def put(self, client: "MlflowClient", run_id: str, files: dict[Path, Path]) -> None:
-        """`files` maps each place among the run's artifacts to the file that goes there."""
-        root = urlsplit(client.get_run(run_id).info.artifact_uri)
-        for place, file in files.items():
+    def put(self, run: "RunInfo", folder: Path, files: list[Path]) -> None:
+        """Each file keeps its place in `folder` among the run's artifacts."""
+        root = urlsplit(run.artifact_uri)
+        for file in files:
+            place = file.relative_to(folder)
             if self.database and root.scheme in ("", "file"):
                 _link(file, Path(unquote(root.path)) / place)
             else:
-                client.log_artifact(
-                    run_id, str(file), str(place.parent) if place.parent.name else None
-                )
+                inside = str(place.parent) if place.parent.name else None
+                self.client.log_artifact(run.run_id, str(file), inside)
 
 
 def _link(file: Path, target: Path) -> None:

@@ -6,69 +6,82 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from runner.errors import RunnerError
+from runner.publish.links import write_receipt
 from runner.publish.store import Store
 from runner.record.folder import RunFolder
 from runner.record.result import Result
+from runner.record.sweep import SweepFolder
 from runner.record.values import flattened
+
+if TYPE_CHECKING:
+    from mlflow.entities import RunInfo
 
 RUN_ID_TAG = "runner.id"
 MLFLOW_STATUS = {"ok": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 MOST_POINTS_IN_A_SERIES = 1000
 
 
-class NotPublished(RunnerError):
-    exit_code = 3
-
-
-def publish(folder: RunFolder, store: Store, experiment: str) -> None:
-    try:
-        _publish(folder, store, experiment)
-    except Exception as error:  # MLflow passes on the errors of SQLAlchemy, requests and boto3
-        raise NotPublished(
-            f"The run is saved in {folder.path}, but MLflow did not take it: {str(error)[:500]}",
-            f"When the store works again, run: python -m runner sync {folder.path}",
-        ) from None
-
-
-def _publish(folder: RunFolder, store: Store, experiment: str) -> None:
-    client, experiment_id = store.open(experiment)
-    from mlflow.entities import Metric, Param, RunTag, ViewType
+def publish(folder: RunFolder, store: Store, parent_id: str | None = None) -> None:
+    client = store.client
+    from mlflow.entities import Metric, Param, RunTag
 
     result = folder.read_result()
-    started, ended = _milliseconds(result.started), _milliseconds(result.ended)
-    earlier = client.search_runs(
-        [experiment_id], f"tags.`{RUN_ID_TAG}` = '{result.id}'", ViewType.ALL
-    )
-    if earlier and (earlier[0].info.end_time or earlier[0].info.lifecycle_stage == "deleted"):
+    ended = _milliseconds(result.ended)
+    tags = {"mlflow.parentRunId": parent_id} if parent_id else {}
+    run = _find_or_create(store, result.id, result.name, result.started, tags)
+    if run.end_time not in (None, ended) and run.lifecycle_stage == "active":
+        # It was published unfinished, and has since been resumed.
+        client.set_tag(run.run_id, RUN_ID_TAG, f"{result.id}.superseded")
+        client.delete_run(run.run_id)
+        run = _find_or_create(store, result.id, result.name, result.started, tags)
+    if run.end_time is None and run.lifecycle_stage == "active":
+        params = flattened(yaml.safe_load(folder.config.read_bytes()))
+        points, facts = _points(folder, result), _tags(folder, result)
+        client.log_batch(
+            run.run_id,
+            # MLflow drops a point that it already has, given the same time.
+            metrics=[Metric(legal_name(name), value, ended, step) for name, value, step in points],
+            params=[Param(legal_name(name), _text(value)[:6000]) for name, value in params.items()],
+            tags=[RunTag(legal_name(name), text[:8000]) for name, text in facts.items()],
+        )
+        store.put(run, folder.path, folder.published_files())
+        client.set_terminated(run.run_id, MLFLOW_STATUS[result.status], ended)
+    write_receipt(folder.receipt, store.server, run.experiment_id, run.run_id)
+
+
+def open_parent(folder: SweepFolder, store: Store) -> str:
+    sweep = folder.read()
+    tags = {"mlflow.source.name": "runner", "runner.folder": str(folder.path)}
+    run = _find_or_create(store, sweep.id, sweep.name, sweep.started, tags)
+    write_receipt(folder.receipt, store.server, run.experiment_id, run.run_id)
+    return str(run.run_id)
+
+
+def close_parent(folder: SweepFolder, store: Store, run_id: str) -> None:
+    run = store.client.get_run(run_id).info
+    if run.lifecycle_stage != "active":
         return
-    run = (
-        earlier[0]
-        if earlier
-        else client.create_run(experiment_id, started, {RUN_ID_TAG: result.id}, result.name)
-    )
-    run_id = run.info.run_id
-    params = flattened(yaml.safe_load(folder.config.read_bytes()))
-    client.log_batch(
-        run_id,
-        # MLflow drops a point that it already has, given the same time.
-        metrics=[
-            Metric(legal_name(name), value, ended, step)
-            for name, value, step in _points(folder, result)
-        ],
-        params=[Param(legal_name(name), _text(value)[:6000]) for name, value in params.items()],
-        tags=[
-            RunTag(legal_name(name), text[:8000]) for name, text in _tags(folder, result).items()
-        ],
-    )
-    store.put(
-        client, run_id, {file.relative_to(folder.path): file for file in folder.published_files()}
-    )
-    client.set_terminated(run_id, MLFLOW_STATUS[result.status], ended)
+    store.put(run, folder.path, folder.published_files())
+    statuses = {folder.of_job(job).status() for job in folder.read().jobs}
+    status = "ok" if statuses == {"ok"} else "failed" if "failed" in statuses else "interrupted"
+    store.client.set_terminated(run_id, MLFLOW_STATUS[status])
+
+
+def _find_or_create(
+    store: Store, runner_id: str, name: str, started: str | None, tags: dict[str, str]
+) -> "RunInfo":
+    client, experiment = store.client, store.experiment_id
+    from mlflow.entities import ViewType
+
+    found = client.search_runs([experiment], f"tags.`{RUN_ID_TAG}` = '{runner_id}'", ViewType.ALL)
+    if found:
+        return found[0].info
+    tags = {RUN_ID_TAG: runner_id, **tags}
+    return client.create_run(experiment, _milliseconds(started), tags, name).info
 
 
 def legal_name(name: str) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.record.result import Result, Row, Tables
+from runner.record.result import Result, Row, Status, Tables
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # The folder beside a local MLflow store that holds its artifacts.
@@ -113,6 +113,11 @@ class RunFolder(TableFolder):
         return self.path / "report.html"
 
     @property
+    def receipt(self) -> Path:
+        """Where the run has been published."""
+        return self.path / "published.json"
+
+    @property
     def roofline(self) -> Path:
         return self.path / "roofline.svg"
 
@@ -138,6 +143,13 @@ class RunFolder(TableFolder):
 
     def read_result(self) -> Result:
         return Result.from_json(json.loads(self.result.read_bytes()))
+
+    def status(self) -> Status | None:
+        """None until the run starts."""
+        return self.read_result().status if self.result.exists() else None
+
+    def is_finished(self) -> bool:
+        return self.status() in ("ok", "failed")
 
     def published_files(self) -> list[Path]:
         """The files that may be copied elsewhere, with the result last."""

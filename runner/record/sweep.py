@@ -49,6 +49,15 @@ class SweepFolder:
     def comparison_page(self) -> Path:
         return self.path / "comparison.html"
 
+    @property
+    def receipt(self) -> Path:
+        return RunFolder(self.path).receipt
+
+    @property
+    def launcher_files(self) -> Path:
+        """What Hydra's launcher and the workers write, such as Slurm's logs."""
+        return self.path / "launcher"
+
     def of_job(self, job: SweepJob) -> RunFolder:
         """It has no result if the job has not started."""
         return RunFolder(self.path / job.folder)

@@ -114,11 +114,12 @@ def driver_launch(
     )
 
 
-def read_events(folder: PassFolder) -> dict[str, list[dict[str, Any]]]:
+def read_events(folder: PassFolder, rank: int = 0) -> dict[str, list[dict[str, Any]]]:
     """By kind. A last line that a crash cut short is left out."""
     events: dict[str, list[dict[str, Any]]] = {}
-    if folder.events.exists():
-        for line in folder.events.read_text().split("\n")[:-1]:
+    file = Path(f"{folder.events}.{rank}") if rank else folder.events
+    if file.exists():
+        for line in file.read_text().split("\n")[:-1]:
             event = json.loads(line)
             events.setdefault(event.pop("event"), []).append(event)
     return events

@@ -95,12 +95,14 @@ def judge(log: str, curve: Curve, exit_code: int, wants_gpu: bool) -> Finding | 
             "Its framework has no CUDA build or cannot load CUDA's libraries: see output.log, "
             f"{USE_THE_PINS} To measure the CPU, set workload.device=cpu.",
         )
+    if unrelated := _unrelated_ranks(log):
+        return unrelated
     last_lines = log.splitlines()[:-500:-1] if exit_code else []
     for pattern, code, fix in FAILURES:
         for line in last_lines:
             if re.search(pattern, line):
                 return Finding(code, "error", f"DeePMD stopped: {line.strip()[:600]}", fix)
-    return _divergence(curve) or _unrelated_ranks(log)
+    return _divergence(curve)
 
 
 def _divergence(curve: Curve) -> Finding | None:

@@ -188,11 +188,17 @@ class DeePMD(Workload):
             last = analysis.tables["curves"][-1] if curve else {}
             analysis.metrics = {
                 "train/step_time_s": seconds / len(measured),
-                "train/atom_steps_per_s": sum(one["atoms"] for one in measured) / seconds,
+                "train/atom_steps_per_s": _atoms(finished.folder, site.ranks) / seconds,
                 **{name: value for name, value in last.items() if name != "step"},
                 "process/startup_time_s": steps[0]["start"] - finished.started,
             }
         return analysis
+
+
+def _atoms(folder: PassFolder, ranks: int) -> int:
+    """In the measured batches of all ranks."""
+    steps = (step for rank in range(ranks) for step in read_events(folder, rank).get("step", []))
+    return sum(step["atoms"] for step in steps if not step["warmup"])
 
 
 def _validation_period(total: int) -> int:

@@ -1,0 +1,143 @@
+"""Keeps a run's `result.json` true at every moment, and free of secrets."""
+
+import shutil
+import uuid
+from dataclasses import asdict
+from datetime import datetime, timezone
+
+import yaml
+
+from runner.analysis.statistics import summarise
+from runner.passes import PassResult
+from runner.publish.page import write_page
+from runner.record.folder import RunFolder, write_atomically
+from runner.record.result import Finding, Pass, Result
+from runner.request import Request
+
+# A pass's facts that must hold for the whole run.
+CODE_FACTS = ("version", "sha256")
+# Sections that say where a run goes, not what it measures.
+NOT_MEASURED = ("tracking", "s3", "sweep", "output_dir", "install", "timeout")
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+
+
+def close(folder: RunFolder, result: Result) -> None:
+    """`result.status` must be final."""
+    for unfinished in result.passes:
+        if unfinished.status == "running":
+            unfinished.status = result.status
+    result.ended = result.ended or now()
+    folder.write_result(result)
+    write_page(folder)
+
+
+def settle(folder: RunFolder) -> None:
+    """Closes the record of a run whose runner was killed. The caller knows that it is gone."""
+    result = folder.read_result()
+    if result.status == "running":
+        result.status = "interrupted"
+        last_sign_of_life = datetime.fromtimestamp(folder.result.stat().st_mtime, timezone.utc)
+        result.ended = last_sign_of_life.isoformat(timespec="milliseconds")
+        message = "The runner was killed, or its machine went down, before the run ended."
+        fix = "Run it again, or resume its sweep. Passes that had finished are kept."
+        result.findings.append(Finding("runner_killed", "warning", message, fix))
+        close(folder, result)
+
+
+class Recorder:
+    def __init__(self, request: Request, folder: RunFolder) -> None:
+        self.folder = folder
+        self.secrets = request.secrets
+        self.config = request.config
+        self.result = Result(
+            id=uuid.uuid4().hex,
+            name=request.name,
+            started=now(),
+            command=request.command,
+            primary_metric=request.config.workload.primary_metric,
+            findings=list(request.notes),
+        )
+        if folder.result.exists():
+            self._resume(folder.read_result())
+        self._write_config()
+        self.save()
+
+    def _resume(self, earlier: Result) -> None:
+        self.result.id = earlier.id
+        self.result.provenance = earlier.provenance
+        self.result.passes = [p for p in earlier.passes if p.status == "ok" and not p.profiled]
+        shutil.rmtree(self.folder.reports, ignore_errors=True)
+        self._summarise()
+
+    def _write_config(self) -> None:
+        config = self.secrets.hide(self.config.as_record())
+        if self.result.passes:
+            earlier = yaml.safe_load(self.folder.config.read_bytes())
+            if any(config[key] != earlier.get(key) for key in config.keys() - NOT_MEASURED):
+                self._start_afresh()
+        write_atomically(self.folder.config, yaml.safe_dump(config, sort_keys=False))
+
+    def add_conditions(self, facts: dict[str, str]) -> None:
+        """Timings from before a resume are kept only if they were made under the same ones."""
+        facts = self._masked(facts)
+        known = self.result.provenance
+        if any(known.get(name, fact) != fact for name, fact in facts.items()):
+            self._start_afresh()
+        self.result.provenance |= facts
+        self.save()
+
+    def _start_afresh(self) -> None:
+        self.result.passes = []
+        self._summarise()
+
+    def start_pass(self, name: str, profiled: bool) -> None:
+        self.result.passes.append(Pass(name, profiled))
+        self.save()
+
+    def end_pass(self, ran: PassResult) -> Pass:
+        result, ended = self.result, self.result.passes[-1]
+        ended.status, ended.exit_code = ran.status, ran.exit_code
+        ended.metrics = ran.analysis.metrics
+        result.reports += ran.reports
+        self.note(ran.analysis.findings)
+        facts = self._masked(ran.analysis.provenance)
+        changed = [
+            name
+            for name, fact in facts.items()
+            if name.endswith(CODE_FACTS) and result.provenance.get(name, fact) != fact
+        ]
+        if changed and len(result.passes) > 1 and ended.status == "ok":
+            ended.status = "failed"
+            message = f"{', '.join(changed)} changed between two processes of this run."
+            fix = "Run it again, and leave the workload's code alone meanwhile."
+            self.note([Finding("code_changed", "error", message, fix)])
+        else:
+            result.provenance |= facts
+        self._summarise()
+        self.save()
+        return ended
+
+    def _summarise(self) -> None:
+        timed = [p.metrics for p in self.result.passes if p.status == "ok" and not p.profiled]
+        self.result.metrics, self.result.intervals = summarise(timed)
+
+    def note(self, findings: list[Finding]) -> None:
+        for finding in findings:
+            masked = Finding(**self.secrets.hide(asdict(finding)))
+            if masked not in self.result.findings:
+                self.result.findings.append(masked)
+
+    def _masked(self, facts: dict[str, str]) -> dict[str, str]:
+        return {name: self.secrets.hide(fact) for name, fact in facts.items()}
+
+    def save(self) -> None:
+        self.folder.write_result(self.result)
+
+    def close(self) -> None:
+        if self.result.status == "running":
+            self.result.status = "failed"
+        self.result.provenance = self._masked(self.result.provenance)
+        close(self.folder, self.result)

@@ -1,0 +1,1 @@
+"""Many jobs from one command: listed, checked, run, resumed and compared."""

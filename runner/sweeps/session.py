@@ -1,0 +1,250 @@
+"""Runs a sweep, or what is missing of one, and closes with its comparison."""
+
+import os
+import shlex
+import uuid
+from collections import deque
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+
+from runner import progress
+from runner.config.composer import explained
+from runner.config.invocation import Invocation
+from runner.errors import EXIT_CODES, RunnerError, UsageError
+from runner.job import job_for
+from runner.publish.comparison import write_sweep_comparison
+from runner.publish.publisher import Publisher
+from runner.publish.terminal import inert, short_path
+from runner.record.folder import RunFolder
+from runner.record.locks import working_on
+from runner.record.sweep import Sweep, SweepFolder, SweepJob
+from runner.recorder import now
+from runner.request import LONGEST_NAME, Request
+from runner.secrets import Secrets
+from runner.sweeps import listing
+from runner.sweeps.tally import Tally
+
+BUILT_IN = "hydra._internal.core_plugins."
+
+
+def run_sweep(invocation: Invocation) -> int:
+    folder = sweep = None
+    if any(word.startswith("resume=") for word in invocation.overrides):
+        folder, sweep, invocation = listing.to_resume(invocation)
+    with ExitStack() as locks:
+        return Session(invocation, folder, sweep, locks).run()
+
+
+class Session:
+    def __init__(
+        self,
+        invocation: Invocation,
+        folder: SweepFolder | None,
+        sweep: Sweep | None,
+        locks: ExitStack,
+    ) -> None:
+        self.invocation = invocation
+        self.locks = locks
+        self.master = invocation.composer.compose(invocation.overrides, RunMode.MULTIRUN)
+        self.secrets = Secrets(os.environ, invocation.arguments, {})
+        with explained():
+            self.folder = folder or SweepFolder(
+                Path(self.master.hydra.sweep.dir).expanduser().absolute()
+            )
+            self.master.hydra.sweep.dir = str(self.folder.path)
+        if sweep is None and self.folder.index.exists():
+            raise UsageError(
+                f"{self.folder.path} already holds a sweep.", f"Finish it with {self.resume_line}"
+            )
+        arguments = self.secrets.hide(invocation.arguments)
+        self.sweep = sweep or Sweep(uuid.uuid4().hex, "", now(), arguments, os.getcwd())
+        self.in_turn = self.master.hydra.launcher._target_.startswith(BUILT_IN)
+        self.publisher: Publisher | None = None
+
+    @property
+    def resume_line(self) -> str:
+        return f"python -m runner {shlex.quote(f'resume={short_path(self.folder.path)}')}"
+
+    def run(self) -> int:
+        stop = 0
+        try:
+            if self.sweep.jobs:
+                self._run_listed(0)
+            elif self.master.hydra.sweeper._target_.startswith(BUILT_IN):
+                params = OmegaConf.select(self.master, "hydra.sweeper.params") or {}
+                words = [
+                    f"{key}={value}" for key, value in params.items()
+                ] + self.invocation.overrides
+                words = list({listing.key_of(word): word for word in words}.values())
+                parsed = self.invocation.composer.parse(words)
+                self._run_batch(listing.expand(parsed))
+            else:
+                from runner.sweeps.sweepers import run_sweeper
+
+                run_sweeper(self.invocation.composer, self.master, self._run_batch)
+        except KeyboardInterrupt:
+            stop = EXIT_CODES["interrupted"]
+        except RunnerError as error:
+            if self.publisher is None:
+                raise
+            progress.say(f"Error: {self.secrets.hide(str(error))}")
+            stop = error.exit_code
+        if self.publisher is None:
+            return stop
+        outcome = self._close(self.publisher)
+        return stop or outcome
+
+    def _run_batch(self, batch: list[list[str]]) -> list[float | None]:
+        """Returns each job's primary metric."""
+        typed = self.invocation.composer.parse(self.invocation.overrides)
+        fixed = {
+            listing.key_of(one.input_line or "") for one in typed if not one.is_sweep_override()
+        }
+        swept = {listing.key_of(word) for word in batch[0]} - fixed
+        first = len(self.sweep.jobs)
+        self.sweep.jobs += [
+            listing.describe_job(first + index, words, swept, self.secrets)
+            for index, words in enumerate(batch)
+        ]
+        self._run_listed(first)
+        runs = map(self.folder.of_job, self.sweep.jobs[first:])
+        results = (run.read_result() if run.status() == "ok" else None for run in runs)
+        return [one.metrics.get(one.primary_metric or "") if one else None for one in results]
+
+    def _request(self, job: SweepJob) -> Request:
+        overrides = listing.overrides_of(job, self.invocation)
+        try:
+            return self.invocation.sweep_request(overrides, listing.label_of(job.varied))
+        except UsageError as error:
+            raise UsageError(
+                f"In the job {listing.label_of(job.varied)}: {error.cause}", error.fix
+            ) from None
+
+    def _run_listed(self, first: int) -> None:
+        """Every config is checked before the first job starts."""
+        jobs = self.sweep.jobs
+        missing = {
+            number: self._request(jobs[number])
+            for number in range(first, len(jobs))
+            if not self.folder.of_job(jobs[number]).is_finished()
+        }
+        sample = next(iter(missing.values()), None) or self._request(jobs[0])
+        if sample.config.sweep.interleave and not self.in_turn:
+            raise UsageError(
+                "sweep.interleave needs jobs that run in turn.", "Drop it, or hydra/launcher."
+            )
+        if sample.config.options.dry_run:
+            for number, request in missing.items():
+                plan = job_for(request, self.folder.of_job(jobs[number])).check()
+                print(
+                    request.secrets.hide(
+                        f"Job {number + 1} of {len(jobs)}, {request.name}\n{plan}\n"
+                    )
+                )
+            return
+        self._open(sample)
+        work = deque((request, self.folder.of_job(jobs[n])) for n, request in missing.items())
+        numbers = list(missing)
+        missing.clear()
+        if not self.in_turn and numbers:
+            from runner.sweeps.workers import run_through_launcher
+
+            run_through_launcher(self.invocation, self.master, self.folder, numbers)
+        elif sample.config.sweep.interleave:
+            self._run_interleaved(work)
+        else:
+            self._run_in_turn(work)
+
+    def _open(self, sample: Request) -> None:
+        if self.publisher is None:
+            if not self.locks.enter_context(working_on(self.folder.path, wait=False)):
+                raise UsageError(
+                    f"{self.folder.path} is still running.", "Wait for it, or stop it."
+                )
+            self.publisher = sample.publisher()
+            progress.say(f"Sweep in {short_path(self.folder.path)}")
+        swept = self.sweep.jobs[0].varied
+        fixed = [word for word in sample.overrides if listing.key_of(word) not in swept]
+        name = (
+            f"{sample.description(fixed)} by {', '.join(swept)}"
+            if swept
+            else sample.description(fixed)
+        )
+        self.sweep.name = sample.secrets.hide(sample.config.tracking.run_name or name)[
+            :LONGEST_NAME
+        ]
+        self.folder.write(self.sweep)
+
+    def _run_in_turn(self, work: deque[tuple[Request, RunFolder]]) -> None:
+        assert self.publisher
+        tally = Tally(len(work))
+        while work:
+            request, run = work.popleft()
+            job_for(request, run).run()
+            tally.job_ended(run)
+            if self._must_stop(request, run):
+                return
+            self.publisher.publish_run(run, self.folder)
+
+    def _run_interleaved(self, work: deque[tuple[Request, RunFolder]]) -> None:
+        tally = Tally(len(work))
+        rounds = max(
+            (request.config.repeats + request.config.profiler.profiles for request, _ in work),
+            default=0,
+        )
+        with ExitStack() as paused:
+            going = [
+                (request, run, paused.enter_context(closing(job_for(request, run).steps())))
+                for request, run in work
+            ]
+            finished_rounds = 0
+            while going:
+                still_going = []
+                for request, run, steps in going:
+                    if next(steps, False) is None:
+                        still_going.append((request, run, steps))
+                        continue
+                    tally.job_ended(run, estimate=False)
+                    if self._must_stop(request, run):
+                        return
+                going, finished_rounds = still_going, finished_rounds + 1
+                if going and finished_rounds < rounds:
+                    progress.say(
+                        f"Round {finished_rounds} of {rounds}; "
+                        f"{tally.time_left(finished_rounds / rounds)}"
+                    )
+
+    def _must_stop(self, request: Request, run: RunFolder) -> bool:
+        status = run.status()
+        if status == "interrupted":
+            raise KeyboardInterrupt
+        return status == "failed" and request.config.sweep.stop_on_failure
+
+    def _close(self, publisher: Publisher) -> int:
+        lines = [write_sweep_comparison(self.folder)]
+        runs = [self.folder.of_job(job) for job in self.sweep.jobs]
+        failed = [run.read_result() for run in runs if run.status() == "failed"]
+        for result in failed:
+            codes = ", ".join(one.code for one in result.findings if one.severity == "error")
+            lines += [
+                "",
+                f"Failed: {inert(result.name)} [{codes}]. To run it again:",
+                f"  {inert(result.command or '')}",
+            ]
+        unfinished = sum(not run.is_finished() for run in runs)
+        if unfinished:
+            lines += [
+                "",
+                f"{unfinished} of {len(runs)} jobs have not finished. To go on:",
+                f"  {self.resume_line}",
+            ]
+        print(
+            "\n".join([*lines, "", f"Comparison: {short_path(self.folder.comparison_page)}"]),
+            flush=True,
+        )
+        publisher.publish_sweep(self.folder)
+        not_published = publisher.finish()
+        return EXIT_CODES["failed"] if failed or unfinished else not_published

@@ -1,0 +1,203 @@
+"""Jobs run through a Hydra launcher plugin, on Slurm or side by side. They only write folders."""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from hydra._internal.callbacks import Callbacks
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf, open_dict
+
+from runner import progress
+from runner.config.invocation import Invocation
+from runner.errors import RunnerError
+from runner.job import job_for
+from runner.record.folder import RunFolder
+from runner.record.locks import is_in_use, working_on
+from runner.record.result import Finding
+from runner.record.sweep import SweepFolder
+from runner.recorder import close, settle
+from runner.request import Request
+from runner.sweeps.listing import label_of, overrides_of
+from runner.sweeps.tally import Tally
+
+# A launcher saves what it is given, so the command line, with its secrets, travels here instead.
+ARGUMENTS_VARIABLE = "RUNNER_SWEEP_ARGUMENTS"
+STOP_MARK = "stop"
+SHARED = Finding(
+    "shared_machine",
+    "warning",
+    "Another job of this sweep ran on the same machine at the same time.",
+    "For timings free of that, run one job a machine.",
+)
+
+
+@dataclass(frozen=True)
+class Worker:
+    folder: SweepFolder
+    # Each job's place in the sweep's list.
+    numbers: list[int]
+    # Whether the jobs share this machine's GPUs, which a scheduler would otherwise hand out.
+    local: bool
+    users_variables: frozenset[str]
+
+    def __call__(self, _: DictConfig) -> None:
+        if (self.folder.launcher_files / STOP_MARK).exists():
+            return
+        sweep = self.folder.read()
+        job = sweep.jobs[self.numbers[int(HydraConfig.get().job.num)]]
+        os.chdir(sweep.cwd)
+        with self._users_environment() as arguments:
+            invocation = Invocation.parse(arguments, use_environment=False)
+            request = invocation.sweep_request(overrides_of(job, invocation), label_of(job.varied))
+            folder = self.folder.of_job(job)
+            with self._a_gpu_each(request), progress.only_lines():
+                job_for(request, folder).run()
+        if request.config.sweep.stop_on_failure and folder.status() == "failed":
+            (self.folder.launcher_files / STOP_MARK).touch()
+
+    @contextmanager
+    def _users_environment(self) -> Iterator[list[str]]:
+        """joblib limits its workers' threads, which would change the workload's speed."""
+        added = {name for name in os.environ if name.endswith("_THREADS")} - self.users_variables
+        removed = {name: os.environ.pop(name) for name in (*added, ARGUMENTS_VARIABLE)}
+        try:
+            yield json.loads(removed[ARGUMENTS_VARIABLE])
+        finally:
+            os.environ.update(removed)
+
+    @contextmanager
+    def _a_gpu_each(self, request: Request) -> Iterator[None]:
+        config = request.config
+        uuids = []
+        if self.local and config.ranks.count == 1:
+            try:
+                uuids = [
+                    gpu.uuid for gpu in config.platform.site(config.workload.device).machine.gpus
+                ]
+            except RunnerError:
+                uuids = []  # the job meets the same error, and records it
+        while uuids:
+            for uuid in uuids:
+                with working_on(self.folder.launcher_files / uuid, wait=False) as taken:
+                    if taken:
+                        config.platform.gpus = uuid
+                        yield
+                        return
+            time.sleep(1)
+        yield
+
+
+def run_through_launcher(
+    invocation: Invocation, master: DictConfig, folder: SweepFolder, numbers: list[int]
+) -> None:
+    jobs = folder.read().jobs
+    runs = [folder.of_job(jobs[number]) for number in numbers]
+    local = "slurm" not in master.hydra.launcher._target_.lower()
+    worker = Worker(folder, numbers, local, frozenset(os.environ))
+    folder.launcher_files.mkdir(exist_ok=True)
+    (folder.launcher_files / STOP_MARK).unlink(missing_ok=True)
+    os.environ[ARGUMENTS_VARIABLE] = json.dumps(invocation.arguments)
+    try:
+        with _watching(runs):
+            returns = _launcher(invocation, master, worker).launch([[] for _ in runs], 0)
+            for one in returns:
+                one.return_value  # noqa: B018  raises what the worker raised
+    except KeyboardInterrupt:
+        if not local:
+            progress.say("Jobs already submitted go on; scancel stops them.")
+        raise
+    except Exception as error:  # each plugin has errors of its own
+        raise RunnerError(
+            f"The launcher failed: {str(error).strip()[-1500:]}",
+            f"Check hydra.launcher and the logs in {folder.launcher_files}, then resume the sweep.",
+        ) from None
+    finally:
+        del os.environ[ARGUMENTS_VARIABLE]
+        started = [run for run in runs if run.status() and not is_in_use(run.path)]
+        for run in started if local else ():
+            settle(run)
+        mark_shared([run for run in started if run.status() != "running"])
+
+
+def _launcher(invocation: Invocation, master: DictConfig, worker: Worker) -> Launcher:
+    """Its config keeps the launcher's own settings and nothing of the user's."""
+    files = str(worker.folder.launcher_files)
+    with open_dict(master):
+        master.hydra.sweep.dir = files
+        OmegaConf.resolve(master.hydra.launcher)
+    config = OmegaConf.masked_copy(master, ["hydra"])
+    with open_dict(config):
+        config.hydra.overrides.task = []
+        config.hydra.overrides.hydra = [
+            f"hydra.sweep.dir={json.dumps(files, ensure_ascii=False)}",
+            "hydra.sweep.subdir=''",
+        ]
+        config.hydra.job.override_dirname = ""
+        config.hydra.job.config_name = "config"
+    ConfigStore.instance().repo.pop("recipe", None)
+
+    context = HydraContext(invocation.composer.hydra.config_loader, Callbacks())
+    return Plugins.instantiate_launcher(
+        Plugins.instance(), hydra_context=context, task_function=worker, config=config
+    )
+
+
+@contextmanager
+def _watching(runs: list[RunFolder]) -> Iterator[None]:
+    """Reports each job as it ends, since a launcher says nothing until all have."""
+    tally, over = Tally(len(runs)), threading.Event()
+
+    def watch(waiting: list[RunFolder]) -> None:
+        last_look = False
+        while waiting and not last_look:
+            last_look = over.wait(max(1, len(waiting) / 100))
+            for run in [run for run in waiting if run.page.exists() and run.is_finished()]:
+                waiting.remove(run)
+                tally.job_ended(run)
+
+    watcher = threading.Thread(target=watch, args=(list(runs),), daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        over.set()
+        watcher.join()
+
+
+def mark_shared(runs: list[RunFolder]) -> None:
+    spans = []
+    for run in runs:
+        result = run.read_result()
+        if result.passes:
+            spans.append(
+                (
+                    result.provenance.get("host", ""),
+                    result.started or "",
+                    result.ended or "",
+                    run.path,
+                )
+            )
+    shared: set[Path] = set()
+    latest = None
+    for span in sorted(spans):
+        same_host = latest is not None and latest[0] == span[0]
+        if latest and same_host and span[1] < latest[2]:
+            shared |= {latest[3], span[3]}
+        if not (latest and same_host) or span[2] > latest[2]:
+            latest = span
+    for run in map(RunFolder, shared):
+        result = run.read_result()
+        if SHARED not in result.findings:
+            result.provenance["shared_machine"] = "true"
+            result.findings.append(SHARED)
+            close(run, result)
