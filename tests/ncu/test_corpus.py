@@ -61,6 +61,7 @@ def test_totals_match_and_absent_counters_are_absent(name):
     assert set(analysis.metrics) <= set(METRICS)
     shares = [value for name, value in analysis.metrics.items() if name.endswith("_share")]
     assert all(0 <= share <= 1 for share in shares)
+    assert len(analysis.tables["counters"][0]) < 30
     json.dumps(analysis.tables, allow_nan=False)
 
 

@@ -128,6 +128,12 @@ def test_a_truncated_export_is_refused(tmp_path, name, kept):
         metrics_of(written(tmp_path, whole[: int(len(whole) * kept)]))
 
 
+def test_a_large_report_is_read_in_slices(tmp_path):
+    whole = corpus(T4).read_bytes()
+    long = written(tmp_path, whole + 9 * whole[10:], "long.ncu-rep")
+    assert metrics_of(long)["flops/tensor"] == 10 * 2 * 4096**3
+
+
 def test_details_cut_at_the_end_of_a_line_are_refused(tmp_path):
     lines = corpus("ncu/gpt2_attention_details.csv").read_text().splitlines(keepends=True)
     with pytest.raises(RunnerError, match="truncated"):
@@ -161,3 +167,10 @@ def test_numbers_in_any_locale(numbers, marks):
     cells = [csv_cells.bare(text.translate(str.maketrans(",.", marks))) for text in printed]
     mark = csv_cells.decimal_mark(cells)
     assert [csv_cells.number(cell, mark) for cell in cells] == numbers
+
+
+def test_a_launch_that_was_overwritten_is_not_skipped(tmp_path):
+    whole = bytearray(corpus(T4).read_bytes())
+    whole[-1_700_000:] = b"\xff" * 1_700_000
+    with pytest.raises(RunnerError, match="damaged"):
+        metrics_of(written(tmp_path, whole, "overwritten.ncu-rep"))

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from runner.analysis.ncu import names
+
 
 @dataclass(frozen=True)
 class Advice:
@@ -41,6 +43,11 @@ class Capture:
     filters: list[str] = field(default_factory=list)
     # False where a result is a whole range or CUDA graph.
     per_kernel: bool = True
+
+    def add(self, launch: Launch) -> None:
+        if all(part in launch.values for part in names.CAPABILITY):
+            launch.capability = tuple(int(launch.values[part]) for part in names.CAPABILITY)
+        self.launches.append(launch)
 
 
 def without_links(text: str) -> str:

@@ -25,6 +25,7 @@ class Contents:
     compressed: bool
     kernels: int = 0
     ranges_and_graphs: int = 0
+    payload_bytes: int = 0
     command_line: str = ""
 
 
@@ -64,6 +65,7 @@ def _walk(stream: BinaryIO, path: Path, contents: Contents) -> Contents:
             if command_line := _fields(texts.get(SESSION, b""))[1].get(COMMAND_LINE):
                 contents.command_line = command_line.decode(errors="replace")
             if size := numbers.get(PAYLOAD_SIZE):
+                contents.payload_bytes += size
                 stream.seek(size - 1, os.SEEK_CUR)
                 if not stream.read(1):
                     raise EOFError

@@ -61,11 +61,8 @@ def read_export(path: Path) -> Capture:
                     f"Analyse the .ncu-rep itself, or export it again: {EXPORT}",
                     "unreadable_report",
                 ) from None
-        launch = entry.launch
-        launch.advice = entry.advice.copy
-        if all(part in launch.values for part in names.CAPABILITY):
-            launch.capability = tuple(int(launch.values[part]) for part in names.CAPABILITY)
-        capture.launches.append(launch)
+        entry.launch.advice = entry.advice.copy
+        capture.add(entry.launch)
     return capture
 
 
