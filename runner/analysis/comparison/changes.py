@@ -12,6 +12,7 @@ Verdict = Literal["better", "worse", "same", "inconclusive"]
 Direction = Literal["lower", "higher"]
 
 MARGIN = 0.02
+LARGEST_RATIO = 1e100
 ONE_PROFILE = "one profiled pass"
 ONE_PROCESS = "one process"
 NO_DIRECTION = "no better direction"
@@ -49,13 +50,13 @@ class Change(NamedTuple):
 
 
 def change(metric: str, a: Estimate, b: Estimate, rules: Rules, family: int) -> Change:
-    same_sign = min(a.mean, b.mean) > 0 or max(a.mean, b.mean) < 0
-    ratio = b.mean / a.mean if same_sign or (a.mean and not b.mean) else None
+    # Beside a mean this many times its size, the other is as good as zero.
+    ratio = b.mean / a.mean if a.mean and 0 <= b.mean / a.mean < LARGEST_RATIO else None
     if (processes := min(a.processes, b.processes)) < 2:
         return Change(metric, a, b, ratio, reason=ONE_PROCESS if processes else ONE_PROFILE)
     if not (a.mean or b.mean or a.error or b.error):
         return Change(metric, a, b, verdict="same")
-    if not same_sign:
+    if not ratio:
         return Change(metric, a, b, ratio, reason=NO_RATIO)
     low, high = ratio_interval(a, b, family)
     found = Change(metric, a, b, ratio, low, high)

@@ -1,5 +1,6 @@
 """What else differs between two sides: their configs, and the conditions they ran under."""
 
+import math
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import NamedTuple
@@ -26,6 +27,7 @@ class Difference(NamedTuple):
 WHERE = ("platform*", "workload.device")
 SOFTWARE = (*WHERE, "profiler*", "workload.name", "*.version", "*.backend", "*.python")
 TOKENS = ("llm/prompt_tokens", "llm/output_tokens")
+TOKEN_TOLERANCE = 0.005
 # The first that matches a fact counts.
 CONDITIONS = (
     Condition(("workload.name",), ("workload.name",), True),
@@ -37,7 +39,7 @@ CONDITIONS = (
     Condition(("input.data_sha256",), ("workload*",), True),
     Condition(("driver", "driver.cuda", "host", "gpu.uuid"), WHERE, False),
     Condition(("*.version", "*.source_sha256"), SOFTWARE, False),
-    Condition(("*sha256",), ("workload*",), False),
+    Condition(("*sha256", "model.revision"), ("workload*",), False),
 )
 
 
@@ -63,11 +65,18 @@ def unlike_conditions(a: Side, b: Side) -> list[Difference]:
         first, second = of_a.get(name), of_b.get(name)
         if first == second or not (condition := _condition(name)):
             continue
+        if name in TOKENS and first and second and _nearly_equal(first, second):
+            continue
         if None in (first, second) and not (condition.in_kind and both_are_runs):
             continue
         if not any(fnmatchcase(key, pattern) for key in swept for pattern in condition.set_by):
             unlike.append(Difference(name, first, second, condition.in_kind))
     return unlike
+
+
+def _nearly_equal(first: str, second: str) -> bool:
+    """A server's mean count wavers, since it tokenises each run's random prompts itself."""
+    return math.isclose(float(first), float(second), rel_tol=TOKEN_TOLERANCE)
 
 
 @cache

@@ -113,7 +113,8 @@ def read_index(folder: SweepFolder, source: str) -> Sweep:
 
 
 def as_job(side: Side, sweep: Sweep, job: SweepJob) -> Side:
-    side.name = " ".join(f"{key}={value}" for key, value in job.varied.items()) or job.folder
+    words = (f"{key.removeprefix('workload.')}={value}" for key, value in job.varied.items())
+    side.name = " ".join(words) or job.folder
     side.sweep_id, side.varied = sweep.id, job.varied
     return side
 

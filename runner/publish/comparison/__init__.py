@@ -19,7 +19,8 @@ def write_sweep_comparison(folder: SweepFolder) -> str:
     comparison = compare([read_sweep(folder, short_path(folder.path))], Rules())
     view = view_of(comparison)
     write_files(folder, comparison, view)
-    return for_terminal(view, [("comparison", short_path(folder.comparison_page))], False)
+    # The sweep itself says where the page is, and prints the link once everything is published.
+    return for_terminal(view._replace(pairs=[], link=None), [])
 
 
 def write_files(

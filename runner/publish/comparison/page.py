@@ -7,7 +7,7 @@ from runner.analysis.comparison import Comparison
 from runner.publish.comparison.plots import plots
 from runner.publish.comparison.sections import View
 from runner.publish.page import TEMPLATES, _with_code
-from runner.publish.page.parts import Section, clip
+from runner.publish.page.parts import MOST_ROWS, Section, clip
 from runner.record.result import Result
 
 
@@ -18,15 +18,11 @@ def as_page(comparison: Comparison, view: View) -> str:
     )
     environment.filters |= {"clip": clip, "with_code": _with_code}
     header = vars(Result(name=view.title, findings=view.findings)) | {"status": view.verdict}
-    notes = []
-    if view.overview and len(view.pairs) < len(comparison.pairs):
-        notes.append("Only the first runs that could be compared have a section; the JSON has all.")
     links = [{"template": "comparison_link.html", "link": view.link}] if view.link else []
     first, last = (view.overview, view.pairs) if view.overview else (view.pairs, [])
     drawn = plots(comparison)
-    sections = drawn + first if len(comparison.sides) > 25 else first + drawn
-    if notes or links:
-        last = [*last, Section("More", links, " ".join(notes))]
+    sections = drawn + first if len(comparison.sides) > MOST_ROWS else first + drawn
+    sections += [Section("MLflow", links)] if links else []
     styles = (TEMPLATES / name for name in ("page.css", "comparison.css"))
     return environment.get_template("page.html").render(
         result=header,

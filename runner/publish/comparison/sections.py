@@ -45,10 +45,10 @@ def view_of(comparison: Comparison, gate: Gate | None = None) -> View:
     return View(
         f"{pairs[0].b.name} against {pairs[0].a.name}" if single else title,
         comparison.verdict,
-        _conclusion(comparison),
+        _conclusion(comparison) + (f" {_gate_outcome(gate)}" if gate else ""),
         [] if single else [_overview(comparison)],
         [_pair_section(one, comparison.changes(one), single) for one in detailed[:MOST_DETAILED]],
-        findings(comparison) + (_gate_findings(gate) if gate else []),
+        (_gate_findings(gate) if gate else []) + findings(comparison),
         link_to(comparison),
     )
 
@@ -74,12 +74,12 @@ def _conclusion(comparison: Comparison) -> str:
         verdicts = [pair.verdict for pair in pairs]
         kinds = ("better", "worse", "same", "inconclusive")
         counts = [f"{verdicts.count(kind):,} {kind}" for kind in kinds if kind in verdicts]
-        return f"Against the baseline: {', '.join(counts)}."
+        return f"{', '.join(counts)}, against the baseline."
     if not (change := pairs[0].primary):
         return pairs[0].obstacle
-    label = describe(change.metric).label
+    label, unit = describe(change.metric).label, describe(change.metric).unit
     if change.ratio is None:
-        return f"{label}: {show(change.a.mean)} became {show(change.b.mean)}."
+        return f"{label} went from {show(change.a.mean, unit)} to {show(change.b.mean, unit)}."
     spread = ""
     if change.low is not None and change.high is not None:
         spread = f" (95% interval {_percent(change.low)} to {_percent(change.high)})"
@@ -112,7 +112,12 @@ def _overview(comparison: Comparison) -> Section:
         *_change_columns(),
     )
     rows = [row(side) for side in comparison.sides]
-    return Section("Runs", table(rows, *columns, most=len(rows)), lead)
+    (runs,) = table(rows, *columns, most=len(rows))
+    if len(comparison.pairs) > MOST_DETAILED:
+        runs = runs._replace(
+            note=f"Beyond the first {MOST_DETAILED}, details are in the JSON only."
+        )
+    return Section("Runs", [runs], lead)
 
 
 def _verdict(pair: Pair) -> Row:
@@ -206,14 +211,13 @@ def _shift_row(shift: Shift) -> Row:
     }
 
 
+def _gate_outcome(gate: Gate) -> str:
+    return f"The {100 * gate.threshold:g}% gate {'failed' if gate.failures else 'passed'}."
+
+
 def _gate_findings(gate: Gate) -> list[Finding]:
-    limit = f"--fail-if-worse {100 * gate.threshold:g}%"
-    if not gate.failures:
-        message = f"`{limit}` passed: nothing was shown to be worse by more."
-        return [Finding("gate_passed", "info", message, "None needed.")]
-    message = "\n".join([f"`{limit}` failed.", *gate.failures])
     fix = "Undo what made it worse, or measure both sides again under the same conditions."
-    return [Finding("gate_failed", "error", message, fix)]
+    return [Finding("gate_failed", "error", "\n".join(gate.failures), fix)] if gate.failures else []
 
 
 def _side_columns() -> list[Column]:

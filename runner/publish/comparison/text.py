@@ -11,9 +11,9 @@ MOST_PAIRS_IN_A_TERMINAL = 3
 MARKUP = re.compile(r"[\\`*\[\]<>|~&$#@!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
-def for_terminal(view: View, files: list[tuple[str, str]], with_pairs: bool = True) -> str:
+def for_terminal(view: View, files: list[tuple[str, str]]) -> str:
     sections = view.overview
-    if with_pairs and len(view.pairs) <= MOST_PAIRS_IN_A_TERMINAL:
+    if len(view.pairs) <= MOST_PAIRS_IN_A_TERMINAL:
         sections = sections + view.pairs
     lines = [_one_line(view.title)]
     for section in sections:
