@@ -2,12 +2,14 @@
 
 from fnmatch import fnmatchcase
 
-from runner.record.metrics import counters, timeline, timings
+from runner.record.metrics import counters, llm, timeline, timings
 from runner.record.metrics.declaration import Metric
 
 __all__ = ["METRICS", "Metric", "describe"]
 
-METRICS = {one.name: one for one in (*timings.METRICS, *timeline.METRICS, *counters.METRICS)}
+METRICS = {
+    one.name: one for one in (*timings.METRICS, *llm.METRICS, *timeline.METRICS, *counters.METRICS)
+}
 
 
 def describe(name: str) -> Metric:

@@ -1,0 +1,16 @@
+# The requests that the mlc, transformers and server workloads send.
+
+# Exact lengths. null: 128, unless there are prompts.
+prompt_tokens: null
+output_tokens: 128
+# Your own chat prompts: a .txt, .json or .jsonl file.
+prompts: null
+# Measured requests, rounded up to fill the last round. null: five rounds, or each prompt once.
+requests: null
+# Rounds of requests before those, and in a profile.
+warmup: 1
+profile_steps: 1
+# Seconds without a token that fail the run.
+stall_timeout: 300
+# Under nsys, the measured requests wait until this many seconds have passed.
+capture_delay: ${oc.select:profiler.delay,null}

@@ -1,0 +1,79 @@
+"""What the LLM loop asks of an engine, and how a driver reports that it cannot go on."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import traceback
+from abc import ABC, abstractmethod
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Callable, Dict, Iterator, List, NoReturn, Union
+
+Messages = List[Dict[str, str]]
+# Text or token ids to continue, or a chat.
+Prompt = Union[str, List[int], Messages]
+OnToken = Callable[[], None]
+
+# A failure may quote a server, so it goes to the log, which is masked, and not to the events.
+FAILURE_LINE = "The driver stopped: "
+
+
+class Failure(Exception):
+    def __init__(self, code: str, message: str, fix: str) -> None:
+        super().__init__(message)
+        self.finding = {"code": code, "message": message, "fix": fix}
+
+
+@dataclass
+class Reply:
+    """The engine's own account of one request. None: it does not say."""
+
+    prompt_tokens: int
+    output_tokens: int
+    prefilled_tokens: int | None = None
+    engine_decode_tokens_per_s: float | None = None
+    # These replace the loop's times.
+    ttft_s: float | None = None
+    time_s: float | None = None
+
+
+class Engine(ABC):
+    # How many prompts `generate` takes at once. The rest of the concurrency comes from threads.
+    batch_size = 1
+    # For an engine whose prefix cache is out of our hands.
+    needs_fresh_prompts = False
+    cut_short_fix = "Shorten the prompt or workload.output_tokens to fit the model's context."
+
+    @abstractmethod
+    def exact_prompts(self, tokens: int) -> Callable[[int], Prompt]:
+        """Makes prompts of that length: another for each number."""
+
+    @abstractmethod
+    def generate(self, prompts: list[Any], output_tokens: int, on_token: OnToken) -> list[Reply]:
+        """Decodes greedily past any end of text, calling `on_token` whenever output arrives."""
+
+
+def is_chat(prompt: Prompt) -> bool:
+    return isinstance(prompt[0], dict)
+
+
+def end_process(failure: Failure | None) -> NoReturn:
+    """At once, since the threads of an engine that has failed may never end."""
+    if failure:
+        print(f"\n{FAILURE_LINE}{json.dumps(failure.finding)}")
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(1)
+
+
+@contextmanager
+def reporting_failure() -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        end_process(failure)
+    except Exception:
+        traceback.print_exc()
+        end_process(None)

@@ -1,0 +1,179 @@
+"""Loads a compiled MLC model in whichever API the interpreter has, and measures it."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+import json
+import re
+import threading
+import time
+from typing import Any, Callable
+
+from . import llm_prompts
+from .events import Events
+from .llm_engine import Engine, Failure, OnToken, Prompt, Reply, is_chat, reporting_failure
+from .llm_loop import Loop, report_loaded
+
+# With under ten free pages of 16 tokens for each request, the engine evicts one and prefills it
+# again for every new token.
+SPARE_TOKENS = 192
+RESOLVED = ("max_num_sequence", "max_total_sequence_length", "prefill_chunk_size")
+
+
+class MlcEngine(Engine):
+    """The synchronous engine has one output queue, so concurrent requests need the other."""
+
+    def __init__(self, model: dict[str, Any], device: str, concurrency: int) -> None:
+        import mlc_llm
+        from mlc_llm.serve import EngineConfig
+
+        config = EngineConfig(
+            prefix_cache_mode="disable",
+            max_num_sequence=concurrency,
+            max_total_sequence_length=concurrency * (model["longest_request"] + SPARE_TOKENS),
+        )
+        self.event_loop = asyncio.new_event_loop() if concurrency > 1 else None
+        self.engine = (mlc_llm.AsyncMLCEngine if self.event_loop else mlc_llm.MLCEngine)(
+            model["folder"],
+            device=device,
+            model_lib=model["library"],
+            mode="server" if self.event_loop else "interactive",
+            engine_config=config,
+        )
+        if self.event_loop:
+            threading.Thread(target=self.event_loop.run_forever, daemon=True).start()
+
+    def facts(self) -> dict[str, str]:
+        resolved = json.loads(self.engine.engine_config.asjson())
+        return {f"mlc.{name}": str(resolved[name]) for name in RESOLVED}
+
+    def close(self) -> None:
+        """Otherwise its threads keep the process alive."""
+        self.engine.terminate()
+
+    def exact_prompts(self, tokens: int) -> Callable[[int], Prompt]:
+        return llm_prompts.as_token_ids(tokens, self.engine.tokenizer.encode)
+
+    def generate(self, prompts: list[Any], output_tokens: int, on_token: OnToken) -> list[Reply]:
+        (prompt,) = prompts
+        api = self.engine.chat.completions if is_chat(prompt) else self.engine.completions
+        stream = api.create(
+            **{"messages" if is_chat(prompt) else "prompt": prompt},
+            stream=True,
+            stream_options={"include_usage": True},
+            max_tokens=output_tokens,
+            temperature=0,
+            extra_body={"debug_config": {"ignore_eos": True}},
+        )
+        usages = []
+
+        def take(chunk: Any) -> None:
+            if chunk.choices:
+                on_token()
+            if chunk.usage:
+                usages.append(chunk.usage)
+
+        async def take_all() -> None:
+            async for chunk in await stream:
+                take(chunk)
+
+        if self.event_loop:
+            asyncio.run_coroutine_threadsafe(take_all(), self.event_loop).result()
+        else:
+            for chunk in stream:
+                take(chunk)
+        return [_reply(usages[-1])]
+
+
+def _reply(usage: Any) -> Reply:
+    extra = usage.extra or {}
+    if "ttft_s" not in extra:
+        message = "MLC finished a request without timing it, as it does when the prompt cannot fit."
+        raise Failure("output_length", message, Engine.cut_short_fix)
+    counts = f"{extra['prefill_tokens']} tokens for a prompt of {usage.prompt_tokens}"
+    if extra["prefill_tokens"] < usage.prompt_tokens:
+        raise Failure(
+            "prefix_cache",
+            f"MLC prefilled only {counts}, though its prefix cache was turned off.",
+            "Use an MLC that honours prefix_cache_mode.",
+        )
+    if extra["prefill_tokens"] > usage.prompt_tokens:
+        raise Failure(
+            "repeated_prefill",
+            f"MLC prefilled {counts}: its KV cache was too small, so it started the request again.",
+            "Lower workload.concurrency, workload.prompt_tokens or workload.output_tokens.",
+        )
+    # The engine's clock, since its stream holds back a token that is part of a character.
+    # Its inter_token_latency_s includes the prefill, and is not used.
+    return Reply(
+        usage.prompt_tokens,
+        usage.completion_tokens,
+        ttft_s=extra["ttft_s"],
+        time_s=extra["end_to_end_latency_s"],
+    )
+
+
+class ChatModule(Engine):
+    """Stepped as its own `generate` does. Its `benchmark_generate` cannot be split into phases,
+    prefills twice, and counts the prefill's token as decoded."""
+
+    def __init__(self, model: dict[str, Any], device: str, settings: dict[str, Any]) -> None:
+        mlc = importlib.import_module(model["package"])
+        if model["package"] == "mlc_chat":
+            endless = mlc.ConvConfig(stop_tokens=[], stop_str="")
+        else:
+            endless = mlc.ConvConfig(stop_token_ids=[], stop_str=[""])
+        config = mlc.ChatConfig(
+            conv_template=None if settings["prompts"] else "LM",
+            conv_config=endless,
+            temperature=0.0,
+            repetition_penalty=1.0,
+            mean_gen_len=1,
+            max_gen_len=settings["output_tokens"],
+        )
+        self.module = mlc.ChatModule(
+            model["folder"], device=device, chat_config=config, model_lib_path=model["library"]
+        )
+
+    def facts(self) -> dict[str, str]:
+        return {}
+
+    def close(self) -> None:
+        pass
+
+    def exact_prompts(self, tokens: int) -> Callable[[int], Prompt]:
+        return llm_prompts.as_text(
+            tokens, lambda text: self.generate([text], 1, lambda: None)[0].prompt_tokens
+        )
+
+    def generate(self, prompts: list[Any], output_tokens: int, on_token: OnToken) -> list[Reply]:
+        (prompt,) = prompts
+        self.module.reset_chat()
+        self.module._prefill(prompt[0]["content"] if is_chat(prompt) else prompt)
+        on_token()
+        for _ in range(output_tokens - 1):
+            if self.module._stopped():
+                break
+            self.module._decode()
+            on_token()
+        stats = self.module.stats(verbose=True)
+        prefilled, decoded = map(int, re.findall(r"total tokens: (\d+)", stats))
+        rate = float(re.findall(r"throughput: (\S+)", stats)[1]) if decoded else None
+        return [Reply(prefilled, decoded + 1, engine_decode_tokens_per_s=rate)]
+
+
+def main(settings: dict[str, Any], events: Events) -> None:
+    with reporting_failure():
+        with open(settings["model"]) as file:
+            model = json.load(file)
+        importlib.import_module(model["package"])
+        started = time.monotonic()
+        engine: MlcEngine | ChatModule
+        if model["api"] == "MLCEngine":
+            engine = MlcEngine(model, settings["device"], settings["concurrency"])
+        else:
+            engine = ChatModule(model, settings["device"], settings)
+        report_loaded(events, started, engine.facts())
+        Loop(engine, settings, events).run()
+        engine.close()

@@ -1,0 +1,97 @@
+"""The user's prompts: text, JSON Lines, or a JSON list such as jetson-containers'."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from runner.drivers.llm_engine import Messages
+from runner.errors import UsageError
+
+MOST_BYTES = 64 << 20
+TEXT_KEYS = ("messages", "prompt", "text", "content", "question", "instruction")
+FORMS = (
+    "Give a .txt file with a prompt on each line, or a .json list or .jsonl file whose entries "
+    'are text, {"text": ...}, {"prompt": ...} or {"messages": [{"role": ..., "content": ...}]}.'
+)
+
+
+def read_prompts(path: Path) -> list[Messages]:
+    text = _read_text(path)
+    # Not splitlines, which also splits at characters that JSON allows in a string.
+    lines = {f"Line {n}": line for n, line in enumerate(re.split(r"\r\n?|\n", text), 1)}
+    entries: dict[str, Any] = {place: line for place, line in lines.items() if line.strip()}
+    suffix = path.suffix.lower()
+    if suffix in (".csv", ".tsv", ".yaml", ".yml"):
+        raise UsageError(f"Prompts cannot be read from a {suffix} file such as {path}.", FORMS)
+    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"|\s*\[\s*"', text):
+        entries = _json_entries(text, entries, path)
+    chats = [_as_chat(entry, f"{place} of {path}") for place, entry in entries.items()]
+    if not chats:
+        raise UsageError(f"{path} holds no prompt.", FORMS)
+    return chats
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+        if len(data) > MOST_BYTES:
+            raise UsageError(f"{path} is over {MOST_BYTES >> 20} MB.", "Use a part of it.")
+        return data.decode(json.detect_encoding(data))
+    except OSError as error:
+        cause = f"Could not read workload.prompts={path}: {error.strerror}."
+        raise UsageError(cause, FORMS) from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not Unicode text.", "Save it as UTF-8.") from None
+
+
+def _json_entries(text: str, lines: dict[str, str], path: Path) -> dict[str, Any]:
+    try:
+        whole = json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data" and lines:
+            cause = f"Line {error.lineno} of {path} is not valid JSON: {error.msg}."
+            raise UsageError(cause, FORMS) from None
+        return {place: _parse(line, f"{place} of {path}") for place, line in lines.items()}
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply to be prompts.", FORMS) from None
+    is_list = isinstance(whole, list) and not _is_conversation(whole)
+    return {f"Entry {n}": entry for n, entry in enumerate(whole if is_list else [whole], 1)}
+
+
+def _parse(line: str, place: str) -> Any:
+    try:
+        return json.loads(line)
+    except (json.JSONDecodeError, RecursionError):
+        raise UsageError(f"{place} is not valid JSON.", FORMS) from None
+
+
+def _as_chat(entry: Any, place: str) -> Messages:
+    if isinstance(entry, dict):
+        entry = next(filter(None, map(_lower_keys(entry).get, TEXT_KEYS)), None)
+    if isinstance(entry, str) and entry.strip():
+        return [{"role": "user", "content": entry.strip()}]
+    if not _is_conversation(entry):
+        raise UsageError(f"{place} holds no prompt.", FORMS)
+    chat = [
+        {"role": one["role"].lower(), "content": one["content"]} for one in map(_lower_keys, entry)
+    ]
+    # A data set's conversation ends with the answer, which the model is to write.
+    while chat and chat[-1]["role"] == "assistant":
+        chat.pop()
+    if not chat:
+        raise UsageError(f"{place} holds no message to answer.", FORMS)
+    return chat
+
+
+def _is_conversation(entry: Any) -> bool:
+    def is_message(one: Any) -> bool:
+        fields = _lower_keys(one) if isinstance(one, dict) else {}
+        return all(isinstance(fields.get(key), str) for key in ("role", "content"))
+
+    return isinstance(entry, list) and bool(entry) and all(map(is_message, entry))
+
+
+def _lower_keys(entry: dict[str, Any]) -> dict[str, Any]:
+    return {key.strip().lower(): value for key, value in entry.items()}

@@ -1,0 +1,5 @@
+"""MLC LLM, from its first ChatModule to today's MLCEngine."""
+
+from runner.workloads.mlc.workload import Mlc
+
+__all__ = ["Mlc"]

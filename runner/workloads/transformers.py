@@ -1,0 +1,77 @@
+"""A Hugging Face causal model under Transformers' `generate`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from runner.config.section import Problem, one_of
+from runner.errors import RunnerError
+from runner.installs import Install
+from runner.platforms.environments import importable, pinned_environment, users_environment
+from runner.platforms.platform import Site
+from runner.record.folder import PassFolder, RunFolder, write_atomically
+from runner.workloads.base import Launch, Window
+from runner.workloads.llm.hub import ModelSource
+from runner.workloads.llm.workload import LanguageModel
+
+MODULES = ["torch", "transformers"]
+
+
+@dataclass(kw_only=True)
+class Transformers(LanguageModel):
+    model: str
+    dtype: str | None
+    batch_size: int
+    trust_remote_code: bool
+
+    concurrency_key: ClassVar[str] = "batch_size"
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        yield from one_of("workload.dtype", self.dtype, ("auto", "float32", "float16", "bfloat16"))
+
+    def check(self, site: Site) -> list[Install]:
+        self._source = ModelSource.parse(self.model)
+        if not self.python:
+            self._environment = pinned_environment("transformers", site)
+        else:
+            self._environment = users_environment(self.python)
+            if missing := set(MODULES) - importable(self._environment.python, MODULES):
+                raise RunnerError(
+                    f"{self._environment.python} cannot import {' or '.join(sorted(missing))}.",
+                    "Install it there, or leave out workload.python to use a pinned environment.",
+                    "missing_package",
+                )
+        # Most processors emulate 16-bit arithmetic.
+        self.dtype = self.dtype or ("auto" if site.on_gpu else "float32")
+        return [*self._source.installs(), *filter(None, [self._environment.install])]
+
+    def prepare(self, site: Site, folder: RunFolder) -> dict[str, str]:
+        model = self._source.downloaded()
+        if not (model / "config.json").exists():
+            raise RunnerError(
+                f"{self.model} is in MLC's format.",
+                "Use workload=mlc, or name the model that it was converted from.",
+                "bad_model",
+            )
+        write_atomically(_pointer(folder), str(model))
+        return super().prepare(site, folder) | self._source.provenance()
+
+    def launch(
+        self, site: Site, run: RunFolder, folder: PassFolder, window: Window | None
+    ) -> Launch:
+        settings = {
+            "model": str(_pointer(run)),
+            "device": site.device,
+            "dtype": self.dtype,
+            "trust_remote_code": self.trust_remote_code,
+        }
+        env = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+        python = self._environment.python
+        return self.loop_launch(python, "transformers_generate", run, folder, window, settings, env)
+
+
+def _pointer(run: RunFolder) -> Path:
+    """Names the model's folder, which is not known until it has been downloaded."""
+    return run.inputs / "model.txt"

@@ -1,0 +1,64 @@
+import json
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+from support import run_runner, skip_without
+from uv import find_uv_bin
+
+
+@pytest.fixture(scope="session")
+def python38(tmp_path_factory):
+    """JetPack 5's version: one that uv knows of, or else conda-forge's."""
+    found = subprocess.run(
+        [find_uv_bin(), "python", "find", "--no-project", "--system", "3.8"],
+        capture_output=True,
+        text=True,
+    )
+    if found.returncode == 0:
+        return found.stdout.strip()
+    return conda_package("python 3.8.*") / "bin" / "python"
+
+
+@pytest.fixture(scope="session")
+def llama_server():
+    return conda_package("llama.cpp * cpu*") / "bin" / "llama-server"
+
+
+def conda_package(spec):
+    import asyncio
+
+    from rattler import VirtualPackage, install, solve
+
+    from runner.cache import build_once, cache_root
+
+    folder = cache_root() / "tests" / spec.split()[0]
+
+    async def download():
+        records = await solve(["conda-forge"], [spec], virtual_packages=VirtualPackage.detect())
+        await install(records, folder, show_progress=False)
+
+    try:
+        build_once(folder, lambda: asyncio.run(download()))
+    except Exception as error:
+        skip_without(f"conda-forge's {spec} ({error})")
+    return folder
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs the product once, unprofiled unless the words say otherwise, and reads its record."""
+
+    def run(*words, env=None, exit_code=0):
+        folder = tmp_path / f"run-{len(list(tmp_path.glob('run-*')))}"
+        profiled = any(str(word).startswith("profiler") for word in words)
+        defaults = [] if profiled else ["profiler=none", "repeats=1"]
+        own = ["tracking.enabled=false", f"hydra.run.dir={folder}", *defaults]
+        done = run_runner(*own, *words, cwd=tmp_path, env=env, timeout=600)
+        assert done.returncode == exit_code, done.stdout + done.stderr
+        stored = folder / "result.json"
+        result = json.loads(stored.read_text()) if stored.exists() else {"findings": []}
+        found = {finding["code"]: finding for finding in result["findings"]}
+        return SimpleNamespace(**result, found=found, folder=folder, said=done.stdout + done.stderr)
+
+    return run

@@ -1,0 +1,3 @@
+from mlc_llm.commands import main
+
+main()

@@ -1,0 +1,48 @@
+"""convert_weight, gen_config and compile, with the options that every generation has."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+import tvm
+
+OVERRIDES = {"context_window_size", "prefill_chunk_size", "max_batch_size"}
+TEMPLATES = ["LM", "chatml", "llama-2", "mistral_default", "gemma_instruction"]
+if tvm.GENERATION not in ("0.1.0", "0.1.1"):
+    TEMPLATES += ["llama-3", "phi-3", "tinyllama_v1_0"]
+
+
+def main():
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    commands = parser.add_subparsers(dest="command", required=True)
+    convert, config, compiler = map(
+        commands.add_parser, ("convert_weight", "gen_config", "compile")
+    )
+    for command in (convert, config, compiler):
+        command.add_argument("model", type=Path)
+        command.add_argument("--output", "-o", type=Path, required=True)
+    for command in (convert, config):
+        command.add_argument("--quantization", required=True, choices=["q4f16_1", "q4f32_1"])
+    for command in (convert, compiler):
+        command.add_argument("--device", default="auto")
+    config.add_argument("--conv-template", required=True, choices=TEMPLATES)
+    compiler.add_argument("--opt", default="O2")
+    compiler.add_argument("--overrides", default="")
+    given = parser.parse_args()
+    tvm.note(command=given.command, arguments=sys.argv[2:])
+    if given.command == "compile":
+        (given.model / "mlc-chat-config.json").read_text()
+        sizes = dict(one.split("=") for one in given.overrides.split(";") if one)
+        assert sizes.keys() <= OVERRIDES and given.output.suffix == ".so"
+        given.output.write_text(json.dumps({name: int(size) for name, size in sizes.items()}))
+        sys.stderr.write((tvm.CORPUS / "logs" / "compile_cpu.txt").read_text())
+        return
+    (given.model / "config.json").read_text()
+    if given.command == "convert_weight":
+        (given.output / tvm.WEIGHT_INDEX).write_text('{"records": []}')
+        return
+    written = json.loads((tvm.CORPUS / "mlc-chat-config.json").read_text())
+    written["quantization"] = given.quantization
+    written["conv_template"]["name"] = given.conv_template
+    (given.output / "mlc-chat-config.json").write_text(json.dumps(written))

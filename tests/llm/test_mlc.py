@@ -1,0 +1,181 @@
+import json
+import os
+
+import pytest
+from llm import stand_in
+from llm.records import events, lines, ranges
+from support import corpus
+
+SHORT = ("workload.prompt_tokens=24", "workload.output_tokens=16", "workload.requests=2")
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory, python38):
+    return stand_in.environment(tmp_path_factory.mktemp("wheel"), "wheel", python38)
+
+
+@pytest.fixture
+def mlc(run, tmp_path, wheel):
+    """With a cache of its own, and the default model already downloaded."""
+    own = {
+        "RUNNER_CACHE_DIR": str(tmp_path / "cache"),
+        "HF_HUB_CACHE": str(stand_in.hugging_face_cache(tmp_path / "hub")),
+        "HF_HUB_OFFLINE": "1",
+        "MLC_STAND_IN_CALLS": str(tmp_path / "calls"),
+    }
+
+    def mlc(*words, python=wheel, replay="", exit_code=0):
+        (tmp_path / "calls").write_text("")
+        chosen = ("workload=mlc", "workload.device=cpu", f"workload.python={python}")
+        env = own | {"MLC_STAND_IN_REPLAY": replay}
+        ran = run(*chosen, *words, env=env, exit_code=exit_code)
+        ran.calls = lines(tmp_path / "calls")
+        ran.commands = [call["command"] for call in ran.calls if "command" in call]
+        return ran
+
+    return mlc
+
+
+@pytest.mark.parametrize("generation", stand_in.GENERATIONS)
+def test_each_generation_converts_compiles_and_measures(mlc, tmp_path, python38, generation):
+    python = stand_in.environment(tmp_path / "env", generation, python38)
+    ran = mlc(*SHORT, "install=false", python=python)
+    in_steps = ["gen_config", "convert_weight", "compile"]
+    assert ran.commands == (["build"] if generation == "0.1.0" else in_steps)
+    old = generation in ("0.1.0", "0.1.1")
+    assert ran.provenance["mlc.api"] == ("ChatModule" if old else "MLCEngine")
+    assert ran.provenance["python.version"].startswith("3.8.")
+    assert (ran.metrics["llm/prompt_tokens"], ran.metrics["llm/output_tokens"]) == (24, 16)
+    assert ran.metrics["llm/ttft_s"] >= 0.02
+    assert ran.metrics["llm/tpot_s"] >= 0.002
+    assert [one["warmup"] for one in events(ran, "request")] == [True, False, False]
+    (window,) = events(ran, "window")
+    assert (window["tokens"], window["steps"]) == (32, 2)
+
+
+def test_builds_are_reused_until_what_they_depend_on_changes(mlc, tmp_path):
+    mlc(*SHORT)
+    assert mlc("workload.prompt_tokens=900", "workload.output_tokens=2").commands == []
+    assert mlc(*SHORT, "workload.opt=O3").commands == ["compile"]
+    other = stand_in.environment(tmp_path / "env", "0.20.0")
+    assert len(mlc(*SHORT, python=other).commands) == 3
+
+
+def test_the_rates_are_those_of_a_real_capture(mlc, tmp_path):
+    (tmp_path / "hi.txt").write_text("Say hi, says my private file.\n")
+    ran = mlc("workload.prompts=hi.txt", "workload.output_tokens=32", replay="stream_ignore_eos")
+    capture = json.loads(corpus("mlc/requests/stream_ignore_eos.json").read_text())
+    extra = capture["chunks"][-1]["chunk"]["usage"]["extra"]
+    for name in ("decode_tokens_per_s", "prefill_tokens_per_s", "ttft_s"):
+        assert ran.metrics[f"llm/{name}"] == pytest.approx(extra[name])
+    assert ran.metrics["llm/tpot_s"] < 0.6 * extra["inter_token_latency_s"]
+    holders = [f for f in ran.folder.rglob("*.*") if b"private file" in f.read_bytes()]
+    assert holders == [ran.folder / "inputs" / "prompts.json"]
+
+
+@pytest.mark.parametrize(
+    ("replay", "lengths", "code"),
+    [
+        ("stream_radix_repeat", (39, 8), "prefix_cache"),
+        ("completions_kv_cache_thrash", (8, 4), "repeated_prefill"),
+        ("stream_context_exhausted", (39, 32), "output_length"),
+        ("stream_ignore_eos", (40, 32), "prompt_length"),
+        ("stall", (39, 32), "stalled"),
+    ],
+)
+def test_a_trap_fails_the_run_and_the_process_still_ends(mlc, replay, lengths, code):
+    words = [f"workload.prompt_tokens={lengths[0]}", f"workload.output_tokens={lengths[1]}"]
+    ran = mlc(*words, "workload.stall_timeout=0.5", replay=replay, exit_code=1)
+    assert list(ran.found) == [code]
+    assert ran.metrics == {}
+
+
+def test_concurrent_requests_overlap_and_their_marks_do_not(mlc, nsys):
+    words = ("workload.concurrency=4", "workload.profile_steps=3", "workload.output_tokens=32")
+    ran = mlc(*words, f"profiler.path={nsys}", "repeats=1")
+    assert ran.calls[-1]["engine"] == "AsyncMLCEngine"
+    metrics = ran.metrics
+    assert metrics["llm/throughput_tokens_per_s"] > 2 * 32 / metrics["llm/request_time_s"]
+    assert metrics["profile/steps"] == 3
+    assert ranges(ran).keys() == {"runner_window", "step", "prefill", "decode"}
+
+
+def test_a_converted_folder_and_a_library_are_used_as_they_are(mlc, tmp_path):
+    model = stand_in.mlc_model(tmp_path / "model", index="ndarray-cache.json")
+    (tmp_path / "lib.so").touch()
+    before = sorted(model.iterdir())
+    # Up to the context's last token, which needs more KV cache than the engine would give itself.
+    lengths = ("workload.prompt_tokens=2040", "workload.output_tokens=8")
+    ran = mlc("workload.model=model", "workload.model_lib=lib.so", *lengths)
+    assert ran.commands == []
+    assert ran.provenance["model.quantization"] == "q0f32"
+    assert sorted(model.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("words", "exit_code", "said"),
+    [
+        (["workload.model=./nowhere"], 2, "is not a folder"),
+        (["workload.model=model", "workload.model_lib=no.so"], 2, "no.so is not a file"),
+        (["workload.model=model", "workload.quantization=q4f16_1"], 1, "already converted"),
+        (["workload.prompt_tokens=2000"], 1, "needs 2128 tokens, but the context"),
+        (["workload.quantization=q9"], 1, "invalid choice: 'q9'"),
+        (["workload.model=HF://mlc-ai/other", "install=false"], 1, "needs the model mlc-ai/other"),
+    ],
+)
+def test_bad_requests_are_explained(mlc, tmp_path, words, exit_code, said):
+    stand_in.mlc_model(tmp_path / "model")
+    ran = mlc(*words, exit_code=exit_code)
+    assert said in " ".join(ran.said.split())
+    assert ran.calls == []
+
+
+def test_a_dry_run_builds_nothing(mlc, tmp_path):
+    ran = mlc("workload.model=HF://mlc-ai/other", "dry_run=true")
+    assert "Would install the model mlc-ai/other" in ran.said
+    assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize(
+    ("generation", "versions", "said"),
+    [
+        ("0.1.2", {"tvm": "0.20.0"}, ["mlc-llm 0.1.2", "tvm 0.20.0", "mlc-llm==0.1.2 tvm==0.18.0"]),
+        ("0.20.0", {"tvm": "1.0.0"}, ["unrelated finance package", "Aborted"]),
+        ("wheel", {"mlc_ai_cpu": "0.19.0"}, ["mlc-ai-cpu 0.19.0", "mlc-ai-cpu==0.20.0"]),
+        ("wheel", {"mlc_llm_cpu": "0.1"}, ["placeholder for mlc-llm-cpu", "https://mlc.ai/wheels"]),
+    ],
+)
+def test_a_mismatch_is_named_before_anything_is_built(mlc, tmp_path, generation, versions, said):
+    python = stand_in.environment(tmp_path / "env", generation, versions=versions)
+    ran = mlc(python=python, exit_code=1)
+    assert [text for text in said if text not in ran.said] == []
+    assert not ran.folder.exists()
+
+
+def test_chat_module_takes_chats_but_no_concurrency(mlc, tmp_path):
+    python = stand_in.environment(tmp_path / "env", "0.1.0")
+    (tmp_path / "qa.json").write_text('["Say hi.", {"text": "Say hi once more."}]')
+    ran = mlc("workload.prompts=qa.json", "workload.output_tokens=16", python=python)
+    assert [one["prompt_tokens"] for one in events(ran, "request")] == [39, 39, 41]
+    assert "one request at a time" in mlc("workload.concurrency=2", python=python, exit_code=2).said
+
+
+@pytest.mark.mlc
+def test_the_real_engine(run, nsys):
+    """RUNNER_MLC_PYTHON and RUNNER_MLC_MODEL name them; RUNNER_MLC_MODEL_LIB saves compiling."""
+    given = {key: os.environ.get(f"RUNNER_MLC_{key.upper()}") for key in ("python", "model")}
+    if not all(given.values()):
+        pytest.skip("needs a real MLC: set RUNNER_MLC_PYTHON and RUNNER_MLC_MODEL")
+    given["model_lib"] = os.environ.get("RUNNER_MLC_MODEL_LIB")
+    words = [f"workload.{key}='{value}'" for key, value in given.items() if value]
+    ran = run("workload=mlc", *words, *SHORT, f"profiler.path={nsys}", "repeats=1")
+    assert (ran.metrics["llm/prompt_tokens"], ran.metrics["llm/output_tokens"]) == (24, 16)
+    assert ran.metrics["llm/decode_tokens_per_s"] > 0
+    assert {"prefill", "decode"} <= ranges(ran).keys()
+
+
+@pytest.mark.gpu
+def test_the_default_command_has_kernels_in_both_phases(run):
+    ran = run("workload=mlc", "profiler=nsys", "repeats=1")
+    phases = json.loads((ran.folder / "tables.json").read_text())["phases"]
+    assert {"prefill", "decode"} <= {row["name"] for row in phases if row["launches"]}
