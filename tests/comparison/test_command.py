@@ -81,7 +81,8 @@ def test_kernels_are_attributed_per_step(compare, make_run):
 
 def test_an_llms_kernels_are_attributed_per_token(compare, make_run):
     make_run("a", BASE, also={"llm/output_tokens": 10}, profile=timeline(2, gemv=10))
-    make_run("b", BASE, also={"llm/output_tokens": 40}, profile=timeline(1, gemv=40))
+    longer = {"also": {"llm/output_tokens": 40}, "config": {"concurrency": 3}}
+    make_run("b", BASE, profile=timeline(1, gemv=120), **longer)
     pair = compare("a", "b")[1]["pairs"][0]
     assert pair["attribution"]["per"] == "token"
     assert pair["attribution"]["change_s"] == pytest.approx(0)

@@ -1,6 +1,13 @@
 """`compare` on run ids, against a real MLflow store."""
 
 import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
 
 import pytest
 
@@ -11,8 +18,31 @@ from runner.publish.store import Store
 from runner.publish.tracking import close_parent, open_parent, publish
 
 
-def test_runs_and_parents_are_read_from_the_store_alone(tmp_path, make_sweep, capsys):
-    uri = f"sqlite:///{tmp_path}/store/mlflow.db"
+@pytest.fixture(params=["file", "server"])
+def uri(request, tmp_path):
+    database = f"sqlite:///{tmp_path}/mlflow.db"
+    if request.param == "file":
+        yield database
+        return
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        host, port = probe.getsockname()
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", database]
+    command += ["--host", host, "--port", str(port), "--workers", "1"]
+    env = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    server = subprocess.Popen(command, cwd=tmp_path, env=env, start_new_session=True)
+    try:
+        deadline = time.monotonic() + 180
+        while server.poll() is None and time.monotonic() < deadline:
+            with suppress(OSError), socket.create_connection((host, port)):
+                break
+            time.sleep(0.2)
+        yield f"http://{host}:{port}"
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def test_runs_and_parents_are_read_from_the_store_alone(uri, tmp_path, make_sweep, capsys):
     store = Store(uri)
     sweep = make_sweep("s", {1: [1, 1.01, 0.99], 2: [2, 2.01, 1.99], 3: None})
     parent = open_parent(sweep, store)
@@ -26,8 +56,11 @@ def test_runs_and_parents_are_read_from_the_store_alone(tmp_path, make_sweep, ca
     sweep.path.rename(tmp_path / "elsewhere")
 
     def compare(*sides):
+        capsys.readouterr()
         main([*sides, "--tracking-uri", uri, "--json"])
-        return json.loads(capsys.readouterr().out)
+        printed = capsys.readouterr()
+        assert not printed.err
+        return json.loads(printed.out)
 
     for found in (compare(*ids), compare(parent)):
         assert (found["verdict"], found["comparisons"][0]["ratio"]) == ("worse", pytest.approx(2))

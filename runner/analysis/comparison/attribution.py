@@ -11,6 +11,7 @@ from runner.record.result import Row
 
 MOST_KERNELS, MOST_NEW_OR_GONE = 10, 5
 GRAPHS, COPIES = "(CUDA graphs)", "(copies and memsets)"
+REQUESTS_AT_ONCE = ("workload.concurrency", "workload.batch_size")
 # Metrics that grow with the number of steps that were profiled.
 TOTALS = re.compile(
     r"gpu/\w*(_time_s|launches|bytes|bytes_estimate)|flops/(total|fp\d+(_fma)?|tensor)"
@@ -74,7 +75,7 @@ def basis_of(a: Side, b: Side) -> Basis | None:
         return Basis()
     if not (steps_a and steps_b):
         return Basis(obstacle="only one has marked steps, so they cover different work")
-    tokens_a, tokens_b = a.value("llm/output_tokens"), b.value("llm/output_tokens")
+    tokens_a, tokens_b = _tokens_in_a_step(a), _tokens_in_a_step(b)
     # ncu counts a shorter request than the one that was timed.
     if tokens_a and tokens_b and tools[0] == "nsys":
         return Basis("token", (steps_a * tokens_a, steps_b * tokens_b))
@@ -103,6 +104,13 @@ def attribute(a: Side, b: Side, basis: Basis) -> Attribution:
             groups[group] = _shifts(of_a[group], of_b[group], basis.divisors)
     change_s = sum(one.change_s for one in kernels)
     return Attribution(basis.per, groups, change_s, len(appeared), len(vanished))
+
+
+def _tokens_in_a_step(side: Side) -> float:
+    """An LLM's step holds every request that runs at once. 0 for any other workload."""
+    counts = (side.config.get(key, "") for key in REQUESTS_AT_ONCE)
+    requests = next((int(count) for count in counts if count.isdecimal()), 1)
+    return requests * (side.value("llm/output_tokens") or 0)
 
 
 def _profiler(side: Side) -> str | None:

@@ -13,7 +13,7 @@ from runner.analysis.statistics import Estimate, interval
 from runner.publish.links import compare_link
 from runner.publish.page.parts import Cell, Column, Section, Table, clip, table
 from runner.record.result import Finding, Row
-from runner.record.units import show
+from runner.record.units import PREFIXED_UNITS, show
 
 MOST_DETAILED = 20
 MOST_DIFFERENCES = 40
@@ -57,10 +57,13 @@ def link_to(comparison: Comparison) -> str | None:
     return compare_link([side.folder for side in comparison.sides if side.folder])
 
 
-def figure_text(figure: Estimate, unit: str) -> str:
+def _figure_text(figure: Estimate, unit: str) -> str:
     text = show(figure.mean, unit)
     if figure.processes < 2:
         return text
+    # A unit that takes no prefix is said once.
+    if unit not in ("s", "share", "ratio", *PREFIXED_UNITS):
+        text = show(figure.mean)
     return f"{text} ± {show(interval(figure).high - figure.mean, unit)}"
 
 
@@ -97,7 +100,7 @@ def _overview(comparison: Comparison) -> Section:
         metric = describe(comparison.primary_metric(side) or "")
         if figure := side.figures.get(metric.name):
             label = "" if only else f"{metric.label} "
-            cells["value"] = label + figure_text(figure, metric.unit)
+            cells["value"] = label + _figure_text(figure, metric.unit)
         if pair := pair_of.get(side):
             return cells | (_change_cells(pair.primary) if pair.primary else {}) | _verdict(pair)
         return cells | {"verdict": "baseline" if side in baselines and side.figures else None}
@@ -150,8 +153,8 @@ def _metric_table(title: str, changes: list[Change], with_verdict: bool = True) 
         metric = describe(change.metric)
         cells = {
             "name": f"{metric.label} per {change.per}" if change.per else metric.label,
-            "a": figure_text(change.a, metric.unit),
-            "b": figure_text(change.b, metric.unit),
+            "a": _figure_text(change.a, metric.unit),
+            "b": _figure_text(change.b, metric.unit),
             "verdict": change.verdict if with_verdict else None,
         }
         rows.append(cells | _change_cells(change))

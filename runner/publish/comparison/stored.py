@@ -1,5 +1,6 @@
 """Runs and sweeps read back from MLflow."""
 
+import os
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -25,6 +26,7 @@ def read_stored(store: Store, run_id: str, scratch: Path) -> list[Side]:
             f"{run_id} looks like an MLflow run id, but there is no store at {store.database}.",
             NAME_THE_STORE,
         )
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     try:
         return _read(store, run_id, scratch)
     except RunnerError:
