@@ -13,7 +13,7 @@ from runner.record.units import show
 TOP_KERNELS = 5
 LONGEST_NAME = 72
 COLOURS = {"ok": 32, "failed": 31, "interrupted": 33, "error": 31, "warning": 33, "info": 36}
-CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def print_summary(folder: RunFolder) -> None:

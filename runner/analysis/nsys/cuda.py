@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from runner.analysis.nsys.arrays import Flags, Ints, distinct, factorize, sort_order
 from runner.analysis.nsys.database import Database
@@ -149,7 +150,7 @@ def gpu_names(database: Database) -> dict[int, str]:
 def _read_work(database: Database, table: str) -> dict[str, Ints]:
     # The thread's bits in a process's id are free to carry the device, which saves a column.
     place = f"{database.optional(table, 'globalPid', 0)} | deviceId"
-    wanted = {
+    wanted: dict[str, tuple[str, DTypeLike]] = {
         "start": ("start", np.int64),
         "end": ("end - start", np.int64),
         "place": (place, np.int64),

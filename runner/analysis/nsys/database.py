@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from runner.analysis.nsys.arrays import Ints
 from runner.analysis.nsys.export import COPY_AGAIN, unreadable
 
-CHUNK_ROWS = 16_384
+CHUNK_ROWS = 8_192
 MOST_READERS = 4
 TEXT_SEPARATOR = "\x01\x1f\x02"
 
