@@ -5,6 +5,8 @@ from difflib import get_close_matches
 
 # By the status of a run.
 EXIT_CODES = {"ok": 0, "failed": 1, "interrupted": 130}
+# The finding of a value that only an installed tool could refuse.
+BAD_CONFIG = "bad_config"
 
 
 class RunnerError(Exception):

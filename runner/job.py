@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runner import VERSION, progress
 from runner.analysis.context import RunContext
-from runner.errors import RunnerError
+from runner.errors import BAD_CONFIG, RunnerError, UsageError
 from runner.passes import run_pass
 from runner.plan import Plan, PlannedPass, make_plan
 from runner.provenance import git_state
@@ -74,7 +74,8 @@ class Job:
         except (KeyboardInterrupt, GeneratorExit):
             record.result.status = "interrupted"
         except RunnerError as error:
-            record.note([Finding(error.code, "error", error.cause, error.fix)])
+            code = BAD_CONFIG if isinstance(error, UsageError) else error.code
+            record.note([Finding(code, "error", error.cause, error.fix)])
         except OSError as error:
             fix = "Check the path's permissions and that its disk has room."
             record.note([Finding("file_error", "error", str(error), fix)])

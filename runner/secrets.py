@@ -83,7 +83,8 @@ class Secrets:
 
     def _learn(self, name: str, value: str) -> None:
         is_setting = value.lower() in ("", "true", "false", "none", "null") or _is_flag(value)
-        if is_secret_name(name) and not is_setting and not os.path.exists(value):
+        is_path = os.sep in value and os.path.exists(value)
+        if is_secret_name(name) and not is_setting and not is_path:
             self._values.add(value)
 
     def _learn_words(self, words: list[str]) -> None:

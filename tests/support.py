@@ -1,11 +1,16 @@
 """Helpers that test modules import."""
 
 import os
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
+
+from runner.record.folder import runs_under
 
 ROOT = Path(__file__).parent.parent
 CORPUS = ROOT.parent / "shared" / "corpus"
@@ -40,3 +45,66 @@ def run_runner(*arguments, cwd, env=None, timeout=900):
     )
     assert "runner/cli/__init__.py" not in done.stderr, f"a traceback:\n{done.stderr}"
     return done
+
+
+def run_folders(cwd):
+    return list(runs_under(Path(cwd) / "outputs"))
+
+
+def only_run(cwd):
+    (folder,) = run_folders(cwd)
+    return folder
+
+
+def codes(result):
+    return [finding.code for finding in result.findings]
+
+
+def start_runner(*arguments, cwd, env=None):
+    """In a process group of its own, as a shell starts a command."""
+    return subprocess.Popen(
+        runner_command(*arguments),
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value
+
+
+def processes_in(folder):
+    """Live processes that work in `folder` or name it, which finds nsys's daemon too."""
+    found = []
+    for process in psutil.process_iter(["cwd", "cmdline", "status"]):
+        words = [process.info["cwd"] or "", *(process.info["cmdline"] or [])]
+        if process.info["status"] != "zombie" and any(str(folder) in word for word in words):
+            found.append(process)
+    return found
+
+
+def files_holding(text, folder):
+    files = [file for file in Path(folder).rglob("*") if file.is_file()]
+    return [file for file in files if text.encode() in file.read_bytes()]
+
+
+def mlflow_runs(cwd, database="outputs/mlflow.db"):
+    """A client, and every run in the store, oldest first."""
+    from mlflow import MlflowClient
+
+    client = MlflowClient(f"sqlite:///{Path(cwd) / database}")
+    experiments = [one.experiment_id for one in client.search_experiments()]
+    return client, client.search_runs(experiments, order_by=["start_time"], max_results=5000)
+
+
+def closed_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]

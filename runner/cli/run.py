@@ -5,7 +5,7 @@ from pathlib import Path
 from runner.cli import help
 from runner.config.composer import explained
 from runner.config.invocation import Invocation
-from runner.errors import EXIT_CODES, UsageError
+from runner.errors import BAD_CONFIG, EXIT_CODES, UsageError
 from runner.record.folder import RunFolder
 from runner.request import Request
 
@@ -46,4 +46,7 @@ def _run(request: Request, folder: RunFolder) -> int:
         publisher = request.publisher()
         publisher.publish_run(folder)
         not_published = publisher.finish()
-    return EXIT_CODES[folder.read_result().status] or not_published
+    result = folder.read_result()
+    if any(finding.code == BAD_CONFIG for finding in result.findings):
+        return UsageError.exit_code
+    return EXIT_CODES[result.status] or not_published
