@@ -81,6 +81,8 @@ def test_each_metric_exists_and_ncu_accepts_the_command_line(ncu, tmp_path, as_r
     assert asked(r"dram__bytes\.sum|lts__d_sectors_fill_sysmem\.sum") == 1
     assert (asked(r"sm__ops_path_tensor_src_fp16\w*\.sum") > 0) == (chip != "tu117")
     assert asked(r".*(sparsity|realtime|tensor_op_[^h]).*\.sum") == 0
+    for path in re.findall(r"tensor_src_((?:bf16|tf32|fp16)_dst_fp32)\.sum,", ",".join(metrics)):
+        assert path in map(names.dense_peak_of, metrics)
     (tmp_path / "reports").mkdir()
     done = subprocess.run([*words, "true"], capture_output=True, text=True)
     assert (done.returncode, done.stdout.strip()) == (0, "==WARNING== No kernels were profiled.")

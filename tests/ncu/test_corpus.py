@@ -142,7 +142,7 @@ def test_launch_filters_are_pointed_out():
 @pytest.mark.parametrize("name", ["h100_silu_full.ncu-rep", "clima_details_thousands.csv"])
 def test_nvidias_advice_is_plain_text(name):
     advice = [one for one in analysed(name).findings if one.code == "nvidia_advice"]
-    assert 1 <= len(advice) <= 6
+    assert 1 <= len(advice) <= 4
     assert all(len(one.fix) > 50 and "@" not in one.fix for one in advice)
 
 

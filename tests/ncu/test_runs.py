@@ -47,10 +47,10 @@ class Rig:
             cwd=self.path,
             env=self.env,
         )
-        return self.folder.read_result()
+        return self.folder.read_result() if self.folder.result.exists() else None
 
-    def options(self, number=-1):
-        return " ".join(json.loads(self.folder.plan.read_text())["passes"][number]["profiler"])
+    def options(self):
+        return " ".join(json.loads(self.folder.plan.read_text())["passes"][-1]["command"])
 
 
 @pytest.fixture
@@ -144,16 +144,16 @@ def test_nvprofs_names_are_translated_and_their_values_shown(rig):
     ],
 )
 def test_wrong_names_stop_the_run_before_any_pass(rig, override, said):
-    result = rig.run(override, "repeats=1")
-    assert result.passes == []
-    assert said in rig.done.stdout
+    rig.run(override, "repeats=1")
+    assert not rig.folder.of_pass("timed-1").log.exists()
+    assert said in rig.done.stdout + rig.done.stderr
 
 
 def test_decode_is_the_longer_request_minus_prefill(rig, ncu):
-    # The prefill is the first two of the longer request's five launches.
+    # The prefill is the first three of the longer request's five launches.
     longer = corpus("ncu/v100_miniweather_fp64_full.ncu-rep")
-    prefill = rig.path / "first_two.ncu-rep"
-    subprocess.run([ncu, "-i", longer, "-c", "2", "-o", prefill], check=True, capture_output=True)
+    prefill = rig.path / "first_three.ncu-rep"
+    subprocess.run([ncu, "-i", longer, "-c", "3", "-o", prefill], check=True, capture_output=True)
     reports = {"ncu-prefill": prefill, "ncu-decode": longer}
     result = rig.run(REQUESTS, "repeats=1", command=("sh", "-c", "echo $TOKENS"), reports=reports)
     logs = [rig.folder.of_pass(one.name).log.read_text() for one in result.passes]
@@ -162,8 +162,8 @@ def test_decode_is_the_longer_request_minus_prefill(rig, ncu):
     first, later = (
         sum(row["flops"] for row in tables[f"{phase}_kernels"]) for phase in ("prefill", "decode")
     )
-    assert (len(tables["prefill_kernels"]), len(tables["decode_kernels"])) == (2, 3)
-    assert first + later == 25_602_732_382 + 1_732_075_520
+    assert (len(tables["prefill_kernels"]), len(tables["decode_kernels"])) == (3, 2)
+    assert first and first + later == 25_602_732_382 + 1_732_075_520
     assert metrics["flops/prefill_per_s"] == first / 0.5
     assert metrics["flops/decode_per_s"] == later / 2 / 0.1
     assert metrics["flops/achieved_per_s"] == (first + 10 * later / 2) / 1.5
@@ -181,6 +181,7 @@ def test_hot_kernels_come_from_a_timeline(rig, nsys):
     result = rig.run("profiler.kernels=hot")
     assert [(one.name, one.status) for one in result.passes] == [("nsys", "ok"), ("ncu", "ok")]
     assert "--set full" in rig.options()
+    assert [one.path for one in result.reports] == ["reports/nsys.nsys-rep", "reports/ncu.ncu-rep"]
     hottest = rig.folder.read_tables()["hot_kernels"]
     assert len(hottest) == 5
     assert hottest[0]["total_ns"] >= hottest[-1]["total_ns"]

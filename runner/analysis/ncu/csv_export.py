@@ -22,6 +22,8 @@ NVPROF = re.compile(r'^==\d+== (NVPROF|Profiling|Metric|Event)|^"?Device"?,.*"?K
 IDENTITY = ("id", "process id", "host name", "device", "block size", "grid size")
 ASKED_FOR = "command line profiler metrics"
 EXPORT = "ncu --import REPORT --csv --page raw"
+# With --print-metric-instances, one cell lists a value for each instruction.
+LONGEST_CELL = 1 << 28
 
 Line = tuple[int, list[str]]
 
@@ -37,6 +39,7 @@ class Entry:
 
 def read_export(path: Path) -> Capture:
     capture = Capture()
+    csv.field_size_limit(LONGEST_CELL)
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         try:
             entries = _entries(_rows(file, path), capture, path)

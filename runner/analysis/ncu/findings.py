@@ -10,13 +10,11 @@ from runner.analysis.ncu.work import DRAM
 from runner.record.result import Finding
 from runner.record.units import show
 
-ADVISED_KERNELS = 3
-ADVICE_PER_KERNEL = 2
+# How many of NVIDIA's messages are passed on for the first, second and third kernel.
+ADVICE_BY_RANK = (2, 1, 1)
 LEAST_ADVISED_SHARE = 0.05
-RECOLLECT = (
-    "`profiler=ncu` asks for every count that the installed ncu has. For tensor-core FLOPs use "
-    "ncu 2024.3 or later (profiler.version)."
-)
+RECOLLECT = "`profiler=ncu` asks for every count that the installed ncu has."
+FOR_TENSOR_FLOPS = " For tensor-core FLOPs, use ncu 2024.3 or later (profiler.version)."
 
 
 def findings(profile: Profile) -> list[Finding]:
@@ -52,7 +50,7 @@ def _gaps(profile: Profile) -> Iterator[Finding]:
             "counters_missing",
             "info",
             f"The counters for these were not collected, so they are absent: {'; '.join(gaps)}.",
-            RECOLLECT,
+            RECOLLECT + (FOR_TENSOR_FLOPS if "tensor-core" in missing else ""),
         )
     if work.get("fp16_constants") and "flops" in work:
         yield Finding(
@@ -71,13 +69,13 @@ def _gaps(profile: Profile) -> Iterator[Finding]:
             "estimate from the traffic between L2 and system memory.",
             "The peak bandwidth is the platform's nominal one, at its highest memory clock."
             if has_peak
-            else "For a memory ceiling, profile through a platform that has "
-            "`platform.peak_dram_bytes_per_s`.",
+            else "For a memory ceiling, run `profiler=ncu` on the board: the peak bandwidth comes "
+            "from its platform's config.",
         )
 
 
 def _advice(profile: Profile) -> Iterator[Finding]:
-    for kernel in profile.kernels[:ADVISED_KERNELS]:
+    for kernel, most in zip(profile.kernels, ADVICE_BY_RANK, strict=False):
         about = short_name(kernel.name)
         if profile.work.get("ns"):
             share = kernel.work["ns"] / profile.work["ns"]
@@ -88,7 +86,7 @@ def _advice(profile: Profile) -> Iterator[Finding]:
         by_rule: dict[str, Advice] = {}
         for advice in sorted(kernel.longest.advice(), key=_urgency, reverse=True):
             by_rule.setdefault(advice.rule, advice)
-        for advice in list(by_rule.values())[:ADVICE_PER_KERNEL]:
+        for advice in list(by_rule.values())[:most]:
             saving = (
                 advice.saving and f" It could save {show(advice.saving, 'share')} of that time."
             )

@@ -92,13 +92,13 @@ _FAMILIES = re.compile(
 
 
 _DENSE_PEAK = re.compile(
-    r"sm__ops_path_tensor_(?:op_utc\w+?_)?src_(\w+)_sparsity_off\.sum\.peak_sustained"
+    r"sm__ops_path_tensor_(?:op_[a-z]+_)?src_(\w+)_sparsity_off\.sum\.peak_sustained"
 )
 
 
 @cache
 def dense_peak_of(name: str) -> str | None:
-    """The tensor data path whose peak this is. B200 and Thor have it per instruction only."""
+    """The tensor data path whose peak this is. Blackwell has it per instruction only."""
     found = _DENSE_PEAK.fullmatch(name)
     return found[1] if found else None
 

@@ -8,6 +8,7 @@ from runner.analysis.kernel_names import short_name
 from runner.analysis.ncu import figures, summarise
 from runner.analysis.ncu.kernels import Profile, by_kernel
 from runner.record.result import Analysis, Finding, Row, Severity
+from runner.record.units import show
 
 OF_A_SAMPLE = {
     "gpu/kernel_launches": "sample/kernel_launches",
@@ -83,7 +84,14 @@ def prefill_and_decode(
         "tensor_core/decode_time_share": figures.metrics(decode).get("tensor_core/time_share"),
     }
     if first is not None and both is not None:
-        found |= _rates(first, (both - first) / extra_tokens, request)
+        per_token = (both - first) / extra_tokens
+        found |= _rates(first, per_token, request)
+        message = (
+            f"Prefill takes {show(first, 'FLOP')}, and decode {show(per_token, 'FLOP')} a token. "
+            f"Totals such as the counted FLOPs are of a request for {1 + extra_tokens} tokens."
+        )
+        fix = "Each phase has its own table of kernels, and its own points on the roofline."
+        analysis.findings.insert(0, Finding("prefill_and_decode", "info", message, fix))
     analysis.metrics |= {name: value for name, value in found.items() if value is not None}
     analysis.tables["roofline"] = [
         row for row in analysis.tables["roofline"] if row["kind"] != "kernel"

@@ -22,9 +22,9 @@ PERCENTAGES = {
 
 
 def has_failed(launch: Launch) -> bool:
-    """ncu keeps a launch that it could not replay, with NaN for each counter."""
+    """ncu keeps a launch that it could not replay, with NaN or nothing for each counter."""
     values = launch.values
-    if names.DURATION in values and not math.isfinite(values[names.DURATION]):
+    if values.keys() <= {*names.CAPABILITY} or not math.isfinite(values.get(names.DURATION, 0)):
         return True
     return any(not math.isfinite(v) for name, v in values.items() if name.endswith(".sum"))
 

@@ -90,7 +90,9 @@ class Catalogue:
             return []
         peaks = [f"{name}.sum.peak_sustained" for name in self.counters]
         dense = [name for name in peaks if names.dense_peak_of(name) == path]
-        return sorted(dense, key=len)[:1] or [f"{counter}.sum.peak_sustained"]
+        # The path's own peak, or else that of its fastest instruction.
+        dense.sort(key=lambda name: ("_op_" in name, not re.search("_op_(utc|.gmma)", name)))
+        return dense[:1] or [f"{counter}.sum.peak_sustained"]
 
     def resolve(self, asked_for: list[str]) -> list[str]:
         """Translates nvprof's names, and refuses any that ncu would skip in silence."""

@@ -25,6 +25,7 @@ from runner.profilers.nsys import Nsys
 from runner.record import marks
 from runner.record.folder import RunFolder
 from runner.record.result import Analysis, Finding, Report, Row, has_error
+from runner.secrets import Secrets
 from runner.workloads.base import Window, Workload
 
 LAUNCHES_WHEN_UNMARKED = 500
@@ -182,6 +183,13 @@ class NcuProfile(Profile):
             [Report(str(file.relative_to(folder.path)), viewer)] if is_fresh else [],
             failures.explain(log, outcome, is_fresh, filters, self.host),
         )
+
+    def without_secrets(
+        self, collected: Collected, folder: RunFolder, secrets: Secrets
+    ) -> Collected:
+        if self.timeline and any(report.private for report in collected.reports):
+            return self.timeline.without_secrets(collected, folder, secrets)
+        return collected
 
     def _find_hottest(
         self, timeline: Profile, folder: RunFolder, reports: list[Report]

@@ -59,7 +59,8 @@ METRICS = (
     _flops(
         "flops/decode_per_token",
         "decode FLOPs per token",
-        "Counted FLOPs of a longer request minus those of a one-token request, per extra token.",
+        "Counted FLOPs of a longer request minus those of a one-token request, per extra token. "
+        "With a batch, of the whole batch.",
     ),
     _rate("flops/prefill_per_s", "prefill FLOP/s", "Prefill FLOPs over the unprofiled TTFT."),
     _rate("flops/decode_per_s", "decode FLOP/s", "Decode FLOPs over the unprofiled TPOT."),
