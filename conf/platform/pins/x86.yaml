@@ -78,3 +78,12 @@ transformers:
   - python: ">=3.10,<3.14"
     packages: ["transformers==5.27.1", "torch==2.11.0", "accelerate>=1.1,<2"]
     gigabytes: 5
+
+lammps:
+  - cuda: "12.0"
+    python: ">=3.10,<3.14"
+    packages: ["deepmd-kit[gpu,cu12,lmp]==3.2.0", "tensorflow[and-cuda]==2.21.0"]
+    gigabytes: 7
+  - python: ">=3.10,<3.14"
+    packages: ["deepmd-kit[cpu,lmp]==3.2.0"]
+    gigabytes: 2

@@ -2,13 +2,20 @@
 
 from fnmatch import fnmatchcase
 
-from runner.record.metrics import counters, llm, timeline, timings
+from runner.record.metrics import counters, dynamics, llm, timeline, timings
 from runner.record.metrics.declaration import Metric
 
 __all__ = ["METRICS", "Metric", "describe"]
 
 METRICS = {
-    one.name: one for one in (*timings.METRICS, *llm.METRICS, *timeline.METRICS, *counters.METRICS)
+    one.name: one
+    for one in (
+        *timings.METRICS,
+        *dynamics.METRICS,
+        *llm.METRICS,
+        *timeline.METRICS,
+        *counters.METRICS,
+    )
 }
 
 
