@@ -36,7 +36,16 @@ def test_every_job_has_a_row_and_the_first_ok_one_is_the_baseline(make_sweep):
     assert "| atoms=4 | missing |" in folder.comparison_markdown.read_text()
 
 
-@pytest.mark.parametrize("jobs", [{1: BASE}, {1: FAILED, 2: None}, {1: [0, 0], 2: [-1, 1]}])
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        {1: BASE},
+        {1: FAILED, 2: None},
+        {1: [0, 0], 2: [-1, 1]},
+        {1: [5e-324], 2: [0]},
+        {1: [1e308], 2: [1]},
+    ],
+)
 def test_a_sweep_with_nothing_to_judge_still_has_its_files(make_sweep, jobs):
     folder = make_sweep("s", jobs)
     assert "\ninconclusive: " in write_sweep_comparison(folder)
@@ -56,7 +65,9 @@ def test_single_processes_need_no_scipy(make_sweep):
 def test_plots_place_numbers_by_value(make_sweep):
     folder = make_sweep("s", {30: SLOWER, 10: BASE, 15: BASE, 25: BASE})
     write_sweep_comparison(folder)
-    line = re.search(r'class="series0"><path d="M([^"]+)"', folder.comparison_page.read_text())[1]
+    line = re.search(
+        r'class="series0"><path d="[^"]*M([^"]+)"', folder.comparison_page.read_text()
+    )[1]
     (x0, y0), (x1, _), _, (x3, y3) = (map(float, point.split()) for point in line.split("L"))
     assert (x1 - x0) / (x3 - x0) == pytest.approx(0.25)
     assert y3 < y0

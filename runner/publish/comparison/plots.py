@@ -8,7 +8,7 @@ from runner.analysis.comparison import Comparison, Side
 from runner.analysis.comparison.changes import describe
 from runner.analysis.comparison.pairs import NOT_COMPARED
 from runner.analysis.statistics import interval
-from runner.publish.page.charts import LARGEST, PLOT_HEIGHT, PLOT_WIDTH, _ticks
+from runner.publish.page.charts import LARGEST, PLOT_HEIGHT, PLOT_WIDTH, Line, _ticks
 from runner.publish.page.parts import Section, clip
 from runner.record.units import show
 
@@ -18,13 +18,6 @@ INSET = 24
 LETTERS_ACROSS = 66
 
 Values = dict[str, str]
-
-
-class Line(NamedTuple):
-    label: str
-    path: str
-    dots: str
-    bars: str
 
 
 class Plot(NamedTuple):
@@ -121,7 +114,11 @@ def _plot(name: str, axis: Axis, keys: list[str], settings: dict[Side, Values]) 
     means = [mean for _, mean, _, _ in points]
     # One wild interval runs off the plot rather than flattening every mean.
     top = min(max(high for *_, high in points), 2 * max(means))
-    y_ticks = _ticks(min(*means, 0), max(top, *means, 0))
+    y_ticks = (
+        _ticks(min(*means, 0), max(top, *means, 0))
+        if max(map(abs, means)) > 1 / LARGEST
+        else [0, 1]
+    )
 
     def down(value: float) -> float:
         share = (y_ticks[-1] - value) / (y_ticks[-1] - y_ticks[0])
@@ -145,16 +142,13 @@ def _line(
     joined: bool,
 ) -> Line:
     places = [f"{x} {down(mean)}" for x, mean, _, _ in points]
-    return Line(
-        clip(label, 60),
-        "M" + "L".join(places) if joined else "",
-        "".join(f"M{place}h0" for place in places),
-        "".join(
-            f"M{x - 3:.1f} {down(low)}h6m-3 0V{down(high)}m-3 0h6"
-            for x, _, low, high in points
-            if low != high
-        ),
+    bars = "".join(
+        f"M{x - 3:.1f} {down(low)}h6m-3 0V{down(high)}m-3 0h6"
+        for x, _, low, high in points
+        if low != high
     )
+    path = bars + ("M" + "L".join(places) if joined else "")
+    return Line(clip(label, 60), path, "".join(f"M{place}h0" for place in places), "")
 
 
 def _x_ticks(axis: Axis) -> list[tuple[float, str]]:
