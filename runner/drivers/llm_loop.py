@@ -59,11 +59,10 @@ class Loop:
         self.lock = threading.Lock()
         self.sent = self.done = 0
         self.total = (settings["warmup"] + settings["steps"]) * self.concurrency
-        self.last_output = time.monotonic()
 
     def run(self) -> None:
         settings = self.settings
-        with self._watchdog():
+        with watchdog(settings["stall_timeout"]) as self.alive_at:
             with marked(self.nvtx, marks.WARMUP):
                 self.prompt = self._prompt_maker()
                 self._load(settings["warmup"], NoMarks, warmup=True)
@@ -115,7 +114,7 @@ class Loop:
         arrivals: list[float] = []
 
         def on_token() -> None:
-            self.last_output = now = time.monotonic()
+            self.alive_at[0] = now = time.monotonic()
             arrivals.append(now)
             if len(arrivals) == 1:
                 ranges.first_token(len(batch))
@@ -156,23 +155,25 @@ class Loop:
                 "Check that it fits the model's context, or give your own with workload.prompts.",
             )
 
-    @contextmanager
-    def _watchdog(self) -> Iterator[None]:
-        limit = self.settings["stall_timeout"]
-        finished = threading.Event()
 
-        def watch() -> None:
-            while not finished.wait(self.last_output + limit - time.monotonic()):
-                if time.monotonic() - self.last_output >= limit:
-                    fix = "If the engine is only slow, raise workload.stall_timeout."
-                    end_process(Failure("stalled", f"No token came for {limit:g} s.", fix))
+@contextmanager
+def watchdog(limit: float | None) -> Iterator[list[float]]:
+    """Ends the process when the time that it yields, in a list, is `limit` seconds old."""
+    alive_at = [time.monotonic()]
+    finished = threading.Event()
 
-        if limit:
-            threading.Thread(target=watch, daemon=True).start()
-        try:
-            yield
-        finally:
-            finished.set()
+    def watch(limit: float) -> None:
+        while not finished.wait(alive_at[0] + limit - time.monotonic()):
+            if time.monotonic() - alive_at[0] >= limit:
+                fix = "If the engine is only slow, raise workload.stall_timeout."
+                end_process(Failure("stalled", f"No token came for {limit:g} s.", fix))
+
+    if limit:
+        threading.Thread(target=watch, args=[limit], daemon=True).start()
+    try:
+        yield alive_at
+    finally:
+        finished.set()
 
 
 def _in_threads(work: Callable[[], None], count: int) -> None:

@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 from types import SimpleNamespace
 
@@ -43,6 +44,12 @@ def conda_package(spec):
     except Exception as error:
         skip_without(f"conda-forge's {spec} ({error})")
     return folder
+
+
+@pytest.fixture
+def port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 @pytest.fixture

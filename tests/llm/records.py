@@ -16,3 +16,7 @@ def ranges(run):
     """How many of each NVTX range the profile holds."""
     tables = json.loads((run.folder / "tables.json").read_text())
     return {row["name"]: row["instances"] for row in tables["nvtx"]}
+
+
+def log(run, name="timed-1"):
+    return (run.folder / "passes" / name / "output.log").read_text()

@@ -178,4 +178,4 @@ def test_the_real_engine(run, nsys):
 def test_the_default_command_has_kernels_in_both_phases(run):
     ran = run("workload=mlc", "profiler=nsys", "repeats=1")
     phases = json.loads((ran.folder / "tables.json").read_text())["phases"]
-    assert {"prefill", "decode"} <= {row["name"] for row in phases if row["launches"]}
+    assert {"prefill", "decode"} <= {row["phase"] for row in phases if row["launches"]}

@@ -45,8 +45,8 @@ def analyse(requests: list[Request], window: dict[str, Any]) -> Analysis:
             Finding(
                 "not_streamed",
                 "warning",
-                "The tokens of a reply came all at once, so prefill and decode cannot be told apart "
-                "and are not reported.",
+                "The tokens of a reply came all at once, so prefill and decode cannot be told "
+                "apart and are not reported.",
                 "Turn off buffering in the server, or in a proxy before it.",
             )
         )
@@ -81,7 +81,7 @@ def percentile(values: list[float], percent: float) -> float:
 def _rates(requests: list[Request]) -> dict[str, float]:
     if any(map(_came_at_once, requests)):
         return {}
-    rates = {}
+    rates: dict[str, float] = {}
     if requests[0]["output_tokens"] > 1:
         tpot = fmean(map(_tpot, requests))
         rates |= {"llm/decode_tokens_per_s": 1 / tpot, "llm/tpot_s": tpot}

@@ -1,0 +1,22 @@
+defaults:
+  - /llm/requests@_here_
+  - _self_
+
+_target_: runner.workloads.server.Server
+
+# The server: a list of words, or one string split as a shell would. Words after -- go here.
+command: null
+# Where it listens. null: this machine, at the command's --port or the server's usual one.
+url: null
+# Seconds that it may take to get ready.
+ready_timeout: 900
+# The name that requests give. null: the first that the server lists.
+model: null
+# Requests at once.
+concurrency: 1
+# Your own command to load it with, in place of those requests.
+client: null
+
+# The interpreter that sends the requests, which needs no packages. null: the runner's own.
+python: null
+device: auto

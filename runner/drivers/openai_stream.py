@@ -1,0 +1,188 @@
+"""A server behind the OpenAI streaming API, as an engine of the loop."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import os
+from contextlib import closing, contextmanager
+from typing import Any, Callable, Iterator
+from urllib.parse import urlsplit
+
+from . import llm_prompts
+from .llm_engine import Engine, Failure, OnToken, Prompt, Reply, is_chat
+
+Body = Any
+BROKEN = (OSError, http.client.HTTPException)
+NO_SUCH_PATH, REFUSED_FIELDS, NOT_ALLOWED_IN = (404, 405), (400, 422), (401, 403)
+# How servers are told to ignore the end of text and their prefix cache, given the output's length.
+# Most ignore the fields that they do not know; a server that refuses one set is sent the next.
+DIALECTS: tuple[Callable[[int], Body], ...] = (
+    lambda _: {
+        "ignore_eos": True,  # vLLM, LMI and llama.cpp
+        "cache_salt": os.urandom(32).hex(),  # vLLM
+        "cache_prompt": False,  # llama.cpp
+        "debug_config": {"ignore_eos": True},  # MLC
+    },
+    lambda _: {"ignore_eos": True},
+    lambda tokens: {"generation_config": json.dumps({"min_new_tokens": tokens})},  # Transformers
+    lambda _: {},
+)
+
+
+class Refused(Failure):
+    def __init__(self, status: int, path: str, said: str) -> None:
+        fix = "Check workload.model, and that the requests fit the server's context."
+        if status in NOT_ALLOWED_IN:
+            fix = "Put its key in the variable SERVER_API_KEY."
+        super().__init__("server_error", f"The server answered {path} with {status}: {said}", fix)
+        self.status = status
+
+
+class Http:
+    def __init__(self, url: str, api_key: str | None) -> None:
+        self.url = urlsplit(url)
+        self.headers = {"Content-Type": "application/json"}
+        if api_key:
+            self.headers["Authorization"] = f"Bearer {api_key}"
+
+    @contextmanager
+    def ask(
+        self, path: str, body: Body = None, timeout: float | None = None
+    ) -> Iterator[http.client.HTTPResponse]:
+        secure = self.url.scheme == "https"
+        kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
+        with closing(kind(self.url.netloc, timeout=timeout)) as connection:
+            data = None if body is None else json.dumps(body).encode()
+            connection.request("GET" if data is None else "POST", path, data, self.headers)
+            with connection.getresponse() as response:
+                yield response
+
+
+class OpenAiStream(Engine):
+    needs_fresh_prompts = True
+    cut_short_fix = (
+        "The server must go on past the end of text (start MLC with --enable-debug), and each of "
+        "its slots must have room for the prompt and the output."
+    )
+
+    def __init__(self, server: Http, base: str, model: str | None, chats: bool) -> None:
+        self.server = server
+        self.base = base
+        self.model = model or self._first_model()
+        self.only_chats = chats
+        try:
+            self._find_dialect()
+        except Refused as refused:
+            if chats or refused.status not in NO_SUCH_PATH:
+                raise
+            self.only_chats = True
+            self._find_dialect()
+
+    def _first_model(self) -> str | None:
+        try:
+            with self.server.ask(f"{self.base}/models") as response:
+                return str(json.load(response)["data"][0]["id"])
+        except (ValueError, LookupError, TypeError):
+            return None  # a server with one model may list none, and need no name
+
+    def _find_dialect(self) -> None:
+        for self.dialect in DIALECTS:
+            try:
+                self._count_tokens("Hello")
+                return
+            except Refused as refused:
+                if refused.status not in REFUSED_FIELDS or self.dialect is DIALECTS[-1]:
+                    raise
+
+    def _as_prompt(self, text: str) -> Prompt:
+        return [{"role": "user", "content": text}] if self.only_chats else text
+
+    def _count_tokens(self, text: str) -> int:
+        return self.generate([self._as_prompt(text)], 1, lambda: None)[0].prompt_tokens
+
+    def exact_prompts(self, tokens: int) -> Callable[[int], Prompt]:
+        text = llm_prompts.as_text(tokens, self._count_tokens)
+        return lambda number: self._as_prompt(text(number))
+
+    def generate(self, prompts: list[Any], output_tokens: int, on_token: OnToken) -> list[Reply]:
+        (prompt,) = prompts
+        path = self.base + ("/chat/completions" if is_chat(prompt) else "/completions")
+        body = {
+            **({"model": self.model} if self.model else {}),
+            "messages" if is_chat(prompt) else "prompt": prompt,
+            "max_tokens": output_tokens,
+            "temperature": 0,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            **self.dialect(output_tokens),
+        }
+        with self.server.ask(path, body) as response:
+            if response.status != 200:
+                raise Refused(response.status, path, _excerpt(response.read(4000)))
+            return [_read_stream(response, on_token)]
+
+
+def _read_stream(response: http.client.HTTPResponse, on_token: OnToken) -> Reply:
+    usage: Body = None
+    timings: Body = {}
+    started = False
+    for event in _events(response):
+        choices = event.get("choices")
+        # A chat opens with its role, which may be sent before the prefill.
+        if choices and (started or _has_output(choices[0])):
+            started = True
+            on_token()
+        usage = event.get("usage") or usage
+        timings = event.get("timings") or timings
+    if not usage:
+        raise Failure(
+            "server_error",
+            "The server's reply ended without its counts of tokens.",
+            "Use a server that streams, with stream_options.include_usage; or set workload.client.",
+        )
+    extra = usage.get("extra") or {}
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    prefilled = None if cached is None else usage["prompt_tokens"] - cached
+    return Reply(
+        usage["prompt_tokens"],
+        usage["completion_tokens"],
+        timings.get("prompt_n", extra.get("prefill_tokens", prefilled)),
+        timings.get("predicted_per_second", extra.get("decode_tokens_per_s")),
+    )
+
+
+def _has_output(choice: Body) -> bool:
+    delta = choice.get("delta")
+    if delta is None or choice.get("finish_reason"):
+        return True
+    return any(value for key, value in delta.items() if key != "role")
+
+
+def _events(response: http.client.HTTPResponse) -> Iterator[Body]:
+    rest = b""
+    while True:
+        data = response.read1(1 << 16)
+        *lines, rest = (rest + (data or b"\n")).split(b"\n")
+        for line in lines:
+            field, _, payload = line.partition(b":")
+            if field in (b"data", b"error") and payload.strip() not in (b"", b"[DONE]"):
+                yield _parse(field, payload)
+        if not data:
+            return
+
+
+def _parse(field: bytes, payload: bytes) -> Body:
+    try:
+        event = json.loads(payload.decode(errors="replace"))
+    except ValueError:
+        event = None
+    if field == b"error" or not isinstance(event, dict) or event.get("error"):
+        fix = "Check that the requests fit the server's context and memory."
+        raise Failure("server_error", f"The server sent: {_excerpt(payload)}", fix)
+    return event
+
+
+def _excerpt(data: bytes) -> str:
+    """Whole words, since half a secret would not be masked."""
+    return " ".join(word for word in data.decode(errors="replace").split()[:60] if len(word) < 400)

@@ -1,0 +1,182 @@
+"""Starts a server, loads it and stops it. Being its parent, this opens the profiler's window."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import time
+from typing import Any
+
+from ..record import marks
+from . import launch
+from .events import Events
+from .llm_engine import Failure, reporting_failure
+from .llm_loop import Loop, marked, report_loaded, seconds_until_captured, watchdog
+from .nvtx import Nvtx
+from .openai_stream import BROKEN, NO_SUCH_PATH, NOT_ALLOWED_IN, Http, OpenAiStream
+
+# Commands may hold keys, so they come in variables and are in no file.
+SERVER_VARIABLE, CLIENT_VARIABLE = "RUNNER_SERVER_COMMAND", "RUNNER_CLIENT_COMMAND"
+KEY_VARIABLES = ("SERVER_API_KEY", "VLLM_API_KEY", "LLAMA_API_KEY")
+POLL_S = 0.02
+STOP_S = 20.0
+# A server that has dropped a connection takes a moment to be gone.
+DYING_S = 1.0
+
+
+def option(words: list[str], name: str) -> str | None:
+    """The last value of an option, also inside the script of `sh -c`."""
+    parts = [part for word in words for part in word.replace(f"{name}=", f"{name} ").split()]
+    values = [value for flag, value in zip(parts, parts[1:]) if flag == name]
+    return values[-1].strip("'\";") if values else None
+
+
+class Server:
+    def __init__(self, command: list[str], settings: dict[str, Any]) -> None:
+        self.settings = settings
+        keys = [os.environ.get(name) for name in KEY_VARIABLES]
+        keys.insert(1, option(command, "--api-key"))
+        self.http = Http(settings["url"], next(filter(None, keys), None))
+        self._refuse_a_stranger()
+        launch.adopt_orphans()
+        self.process = _start(command, settings["cwd"], "server")
+
+    def _refuse_a_stranger(self) -> None:
+        url = self.http.url
+        port = url.port or (443 if url.scheme == "https" else 80)
+        try:
+            socket.create_connection((url.hostname, port), timeout=2).close()
+        except OSError:
+            return
+        raise Failure(
+            "port_in_use",
+            f"Something already listens at {url.netloc}, and would be measured instead.",
+            "Stop it, or give the server another port.",
+        )
+
+    def wait_until_ready(self) -> None:
+        limit = self.settings["ready_timeout"]
+        started = time.monotonic()
+        while True:
+            waited = time.monotonic() - started
+            why_not = self._why_not_ready(max(1.0, min(10.0, limit - waited)))
+            self.check_alive("before it was ready")
+            if not why_not:
+                return
+            if waited > limit:
+                raise Failure(
+                    "server_not_ready",
+                    f"The server was not ready at {self.settings['url']} after {limit:g} s: "
+                    f"{why_not}.",
+                    "Set workload.url to where it listens, or raise workload.ready_timeout.",
+                )
+            # Often enough to time the load to 1%, and not to fill the log.
+            time.sleep(max(POLL_S, waited / 100))
+
+    def _why_not_ready(self, timeout: float) -> str | None:
+        paths = self.settings["ready_paths"]
+        for path in paths:
+            try:
+                with self.http.ask(path, timeout=timeout) as response:
+                    status = response.status
+            except BROKEN as error:
+                return str(error) or type(error).__name__
+            if status < 400 or status in NOT_ALLOWED_IN:
+                return None
+            if status not in NO_SUCH_PATH or len(paths) == 1:
+                return f"{path} gave {status}"
+        return None  # it answers, and has no page that says more
+
+    def check_alive(self, when: str, within: float = 0) -> None:
+        try:
+            code = self.process.wait(within)
+        except subprocess.TimeoutExpired:
+            return
+        fix = "Run its command by hand." if code else "Make it stay in the foreground."
+        raise Failure("server_died", f"The server {_how_it_ended(code)} {when}.", fix)
+
+
+def _start(command: list[str], cwd: str, role: str) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(command, cwd=cwd)
+    except OSError as error:
+        message = f"Could not start the {role} {command[0]}: {error.strerror}."
+        fix = "Check that it is built for this machine, or a script with a valid #! line."
+        raise Failure("program_not_started", message, fix) from None
+
+
+def _how_it_ended(code: int) -> str:
+    return f"ended with: {signal.strsignal(-code)}," if code < 0 else f"exited with code {code}"
+
+
+def stop_children() -> None:
+    """Waiting for them also adds their peak memory to this process's."""
+    launch.signal_descendants(signal.SIGTERM)
+    deadline = time.monotonic() + STOP_S
+    while True:
+        try:
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+        except ChildProcessError:
+            return
+        if time.monotonic() > deadline and not launch.signal_descendants(signal.SIGKILL):
+            return
+        time.sleep(POLL_S)
+
+
+def load_with_loop(server: Server, settings: dict[str, Any], events: Events) -> None:
+    try:
+        with watchdog(settings["stall_timeout"]):
+            chats = bool(settings["prompts"])
+            engine = OpenAiStream(server.http, settings["base"], settings["model"], chats)
+        if engine.model:
+            events.write("environment", {"model": engine.model})
+        Loop(engine, settings, events).run()
+    except Failure:
+        server.check_alive("under load", DYING_S)
+        raise
+    except BROKEN as error:
+        server.check_alive("under load", DYING_S)
+        message = f"The connection to the server broke: {error!r}."
+        raise Failure("server_error", message, "Look for a worker that crashed.") from None
+
+
+def load_with_client(server: Server, command: list[str], events: Events) -> None:
+    time.sleep(seconds_until_captured(server.settings))
+    nvtx = Nvtx()
+    with marked(nvtx, marks.WINDOW), marked(nvtx, marks.STEP):
+        start = time.monotonic()
+        client = _start(command, server.settings["cwd"], "client")
+        while client.poll() is None:
+            # Until any child ends, which is left for its Popen to collect.
+            ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
+            server.check_alive("under load")
+            if ended and ended.si_pid not in (client.pid, server.process.pid):
+                os.waitpid(ended.si_pid, 0)
+        end = time.monotonic()
+    if client.returncode:
+        server.check_alive("under load", DYING_S)
+        message = f"The client {_how_it_ended(client.returncode)}".rstrip(",") + "."
+        raise Failure("client_failed", message, "Run it by hand against the server.")
+    events.write("window", {"start": start, "end": end, "steps": 1})
+
+
+def main(settings: dict[str, Any], events: Events) -> None:
+    command = shlex.split(os.environ.pop(SERVER_VARIABLE))
+    client = shlex.split(os.environ.pop(CLIENT_VARIABLE, ""))
+    with reporting_failure():
+        try:
+            started = time.monotonic()
+            server = Server(command, settings)
+            server.wait_until_ready()
+            report_loaded(events, started, {})
+            if client:
+                load_with_client(server, client, events)
+            else:
+                load_with_loop(server, settings, events)
+            server.check_alive("under load")
+        finally:
+            stop_children()

@@ -1,0 +1,126 @@
+"""A model server: started, loaded by our requests or the user's client, and stopped."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+from urllib.parse import urlsplit
+
+from runner.config.section import Problem, within
+from runner.drivers.server_load import CLIENT_VARIABLE, SERVER_VARIABLE, option
+from runner.errors import UsageError
+from runner.installs import Install
+from runner.platforms.environments import users_environment
+from runner.platforms.platform import Site
+from runner.provenance import digest
+from runner.record.folder import PassFolder, RunFolder
+from runner.record.result import Analysis
+from runner.workloads.base import Launch, Window
+from runner.workloads.command import command_problems, find_program, words_of
+from runner.workloads.llm.workload import LanguageModel
+
+CLIENT_TIME = "llm/client_time_s"
+# llama.cpp and LMI; vLLM, MLC and Transformers take 8000.
+ON_8080 = re.compile(r"llama-server|djl-serving|dockerd-entrypoint")
+
+
+@dataclass(kw_only=True)
+class Server(LanguageModel):
+    command: Any
+    client: Any
+    url: str | None
+    model: str | None
+    concurrency: int
+    ready_timeout: float
+
+    only_profiled_by_default: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.client is not None:
+            vars(self).update(
+                primary_metric=CLIENT_TIME, step_metric=CLIENT_TIME, generates_tokens=False
+            )
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        yield from within("workload.ready_timeout", self.ready_timeout, 0.1)
+        yield from command_problems("workload.command", self.command)
+        if self.client is not None:
+            yield from command_problems("workload.client", self.client)
+            if self.prompts or self.requests or self.concurrency != 1:
+                cause = "workload.client replaces our requests, so their settings have no effect."
+                yield Problem(cause, "Drop workload.prompts, .requests and .concurrency.")
+        if self.url is not None and not _is_address(self.url):
+            cause = f"workload.url cannot be {self.url!r}."
+            yield Problem(cause, "Write it as http://127.0.0.1:8000, with no login or query.")
+
+    def check(self, site: Site) -> list[Install]:
+        for command in filter(None, map(words_of, (self.command, self.client))):
+            find_program(command[0])
+        self.url = self.url or _usual_address(words_of(self.command))
+        self._python = users_environment(self.python).python if self.python else sys.executable
+        return []
+
+    def prepare(self, site: Site, folder: RunFolder) -> dict[str, str]:
+        path = find_program(words_of(self.command)[0])
+        facts = {"program.path": str(path.absolute()), "program.sha256": digest([path])}
+        return super().prepare(site, folder) | facts
+
+    def steps(self, window: Window | None) -> int:
+        return super().steps(window) if self.client is None else 1
+
+    def launch(
+        self, site: Site, run: RunFolder, folder: PassFolder, window: Window | None
+    ) -> Launch:
+        if window and window.steps:
+            raise UsageError(
+                "ncu cannot follow a server's requests: it sees a range only in the process that "
+                "opened it.",
+                "Use profiler=nsys, or load the model with workload=mlc or workload=transformers.",
+            )
+        path = urlsplit(self.url or "").path.rstrip("/")
+        names_the_api = not path or path.endswith("/v1")
+        base = path if path.endswith("/v1") else "/v1"
+        settings = {
+            "url": self.url,
+            "base": base,
+            "ready_paths": ["/health", "/ping", f"{base}/models"] if names_the_api else [path],
+            "ready_timeout": self.ready_timeout,
+            "model": self.model,
+            "cwd": os.getcwd(),
+        }
+        env = {SERVER_VARIABLE: shlex.join(words_of(self.command))}
+        if self.client is not None:
+            env[CLIENT_VARIABLE] = shlex.join(words_of(self.client))
+        python = Path(self._python)
+        return self.loop_launch(python, "server_load", run, folder, window, settings, env)
+
+    def measurements(self, events: dict[str, list[dict[str, Any]]]) -> Analysis:
+        if self.client is None:
+            return super().measurements(events)
+        (window,) = events["window"]
+        return Analysis({CLIENT_TIME: window["end"] - window["start"]})
+
+
+def _is_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        plain = parts.port != 0 and not (parts.username or parts.password or parts.query)
+    except ValueError:
+        return False
+    printable = re.fullmatch(r"[!-~]+", url)
+    return bool(plain and printable and parts.scheme in ("http", "https") and parts.hostname)
+
+
+def _usual_address(command: list[str]) -> str:
+    port = option(command, "--port") or ("8080" if ON_8080.search(" ".join(command)) else "8000")
+    url = f"http://127.0.0.1:{port}"
+    if not _is_address(url):
+        cause = f"The server's port is not clear from --port {port}."
+        raise UsageError(cause, "Set workload.url, as in workload.url=http://127.0.0.1:8000.")
+    return url

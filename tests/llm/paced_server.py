@@ -1,0 +1,112 @@
+"""An OpenAI-style server that sends tokens at a known pace, or goes wrong in a chosen way."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+FAULTS = "never_ready crash_at_start dies errors error_event stops_early stalls cached buffers"
+parser = argparse.ArgumentParser()
+parser.add_argument("--port", type=int, required=True)
+parser.add_argument("--fault", choices=[*FAULTS.split(), "strict_chat_only"])
+parser.add_argument("--api-key")
+parser.add_argument("--prefill", type=float, default=0.05)
+parser.add_argument("--token", type=float, default=0.01)
+given = parser.parse_args()
+STANDARD = {"model", "messages", "max_tokens", "temperature", "stream", "stream_options"}
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        if given.fault == "never_ready":
+            return self.answer(503, {"error": "loading"})
+        known = self.path in ("/health", "/v1/models")
+        return self.answer(200 if known else 404, {"data": [{"id": "paced"}]})
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if given.api_key and self.headers["Authorization"] != f"Bearer {given.api_key}":
+            return self.answer(401, {"error": "no key"})
+        if given.fault == "errors":
+            print("the weights are corrupt", flush=True)
+            return self.answer(500, {"error": f"broken for {self.headers['Authorization']}"})
+        if given.fault == "strict_chat_only" and "chat" not in self.path:
+            return self.answer(404, {})
+        if given.fault == "strict_chat_only" and body.keys() - STANDARD:
+            return self.answer(422, {"detail": "Unexpected fields"})
+        return self.stream(body)
+
+    def stream(self, body):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        is_chat = "messages" in body
+        text = body["messages"][-1]["content"] if is_chat else body["prompt"]
+        print("prompt:", str(text)[:60], flush=True)
+        if is_chat:
+            self.send({"choices": [{"index": 0, "delta": {"role": "assistant", "content": ""}}]})
+        count = body.get("max_tokens") or body["max_completion_tokens"]
+        count = min(count, 3) if given.fault == "stops_early" else count
+        piece = {"index": 0, **({"delta": {"content": " a"}} if is_chat else {"text": " a"})}
+        kind = "chat.completion.chunk" if is_chat else "text_completion"
+        first = time.monotonic() + given.prefill
+        event = {"object": kind, "choices": [piece]}
+        if given.fault == "buffers":
+            self.send(*[event] * count)
+        for index in range(0 if given.fault == "buffers" else count):
+            time.sleep(max(0, first + index * given.token - time.monotonic()))
+            if index == 4:
+                self.go_wrong()
+            self.send(event)
+        prompt = len(text.split()) + (7 if is_chat else 1)
+        usage = {"prompt_tokens": prompt, "completion_tokens": count}
+        usage["prompt_tokens_details"] = {"cached_tokens": (prompt - 1) * (given.fault == "cached")}
+        self.send({"object": kind, "choices": [], "usage": usage})
+        self.wfile.write(b"e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n")
+
+    def go_wrong(self):
+        if given.fault == "dies":
+            print("CUDA error: an illegal memory access", flush=True)
+            os._exit(3)
+        if given.fault == "error_event":
+            print("the KV cache is full", flush=True)
+            self.send({"error": {"message": "no room"}})
+        if given.fault == "stalls":
+            print("waiting for a lock", flush=True)
+            time.sleep(600)
+
+    def send(self, *events):
+        data = "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+
+    def answer(self, status, body):
+        data = json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+    def handle_error(self, *_):
+        """A client that has seen an error hangs up."""
+
+
+worker = subprocess.Popen(["sleep", "600"], start_new_session=True)
+print("processes:", os.getpid(), worker.pid, flush=True)
+print("loading the weights", flush=True)
+if given.fault == "crash_at_start":
+    sys.exit("no such model")
+Server(("127.0.0.1", given.port), Handler).serve_forever()

@@ -1,0 +1,131 @@
+import json
+import re
+import socket
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from llm.gguf_model import smollm2
+from llm.records import events, log, ranges
+
+PACED = Path(__file__).with_name("paced_server.py")
+SHORT = ("workload.prompt_tokens=40", "workload.output_tokens=21")
+
+
+@pytest.fixture
+def paced(run, port):
+    """Whatever happens, neither the server nor the worker that it detached is left."""
+
+    def paced(*words, server=(), **options):
+        command = [sys.executable, PACED, "--port", port, *server]
+        ran = run("workload=server", "workload.device=cpu", *words, "--", *command, **options)
+        for output in ran.folder.glob("passes/*/output.log"):
+            for pids in re.findall(r"processes: (\d+) (\d+)", output.read_text()):
+                assert not any(psutil.pid_exists(int(pid)) for pid in pids)
+        return ran
+
+    return paced
+
+
+def test_llama_cpp_under_nsys_agrees_with_its_own_rate(run, port, nsys, llama_server, python38):
+    command = [llama_server, "--model", smollm2(), "--port", port, "--threads", 1, "-c", 1024]
+    words = ["workload.prompt_tokens=64", "workload.output_tokens=96", "workload.requests=2"]
+    words += [f"workload.python={python38}", f"profiler.path={nsys}", "repeats=1"]
+    ran = run("workload=server", "workload.device=cpu", *words, "--", *command)
+    metrics = ran.metrics
+    assert (metrics["llm/prompt_tokens"], metrics["llm/output_tokens"]) == (64, 96)
+    own = metrics["llm/engine_decode_tokens_per_s"]
+    assert metrics["llm/decode_tokens_per_s"] == pytest.approx(own, rel=0.05)
+    assert {one["prefilled_tokens"] for one in events(ran, "request")} == {64}
+    assert metrics["process/peak_rss_bytes"] > smollm2().stat().st_size
+    assert ranges(ran) == {"runner_window": 1, "step": 1, "prefill": 1, "decode": 1}
+
+
+def test_llama_cpp_answers_chats_side_by_side(run, tmp_path, port, llama_server):
+    (tmp_path / "hi.txt").write_text("Say hi.\n")
+    command = [llama_server, "-m", smollm2(), "--port", port, "-t", 1, "-c", 1024, "-np", 2]
+    words = ["workload.prompts=hi.txt", "workload.output_tokens=24", "workload.concurrency=2"]
+    ran = run("workload=server", "workload.device=cpu", *words, "--", *command)
+    first, second = events(ran, "request")[2:]
+    assert abs(first["start"] - second["start"]) < first["time_s"]
+    assert ran.metrics["llm/output_tokens"] == 24
+    assert ran.findings == []
+
+
+@pytest.mark.parametrize("server", [[], ["--fault=strict_chat_only"]])
+def test_a_known_pace_is_measured(paced, server):
+    ran = paced(*SHORT, "workload.concurrency=3", server=["--token=0.02", *server])
+    metrics = ran.metrics
+    assert metrics["llm/decode_tokens_per_s"] == pytest.approx(50, rel=0.05)
+    assert 0.05 <= metrics["llm/ttft_s"] < 0.15
+    assert metrics["llm/throughput_tokens_per_s"] == pytest.approx(3 * 21 / 0.45, rel=0.25)
+    assert metrics["llm/prompt_tokens"] == 40
+    prompts = re.findall("prompt: (.*)", log(ran))
+    assert len(prompts) == len(set(prompts)) > 18
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "said"),
+    [
+        ("never_ready", "server_not_ready", ["/health gave 503", "loading the weights"]),
+        ("crash_at_start", "server_died", ["code 1 before it was ready", "no such model"]),
+        ("dies", "server_died", ["code 3 under load", "illegal memory access"]),
+        ("errors", "server_error", ["with 500", "the weights are corrupt"]),
+        ("error_event", "server_error", ["no room", "the KV cache is full"]),
+        ("stalls", "stalled", ["No token came for 2 s", "waiting for a lock"]),
+        ("stops_early", "output_length", ["for 21 tokens", "gave 3"]),
+    ],
+)
+def test_a_server_that_goes_wrong_fails_the_run(paced, fault, code, said):
+    limits = ["workload.stall_timeout=2", "workload.concurrency=2"]
+    limits += ["workload.ready_timeout=3"] if fault == "never_ready" else []
+    ran = paced(*SHORT, *limits, server=[f"--fault={fault}"], exit_code=1)
+    assert (ran.status, ran.metrics, list(ran.found)) == ("failed", {}, [code])
+    assert [text for text in said if text not in ran.found[code]["message"]] == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "absent"),
+    [("cached", "prefix_cache", "llm/ttft_s"), ("buffers", "not_streamed", "llm/tpot_s")],
+)
+def test_what_a_server_makes_unmeasurable_is_absent(paced, fault, code, absent):
+    ran = paced("workload.output_tokens=1000", server=[f"--fault={fault}", "--token=0.0002"])
+    assert code in ran.found
+    assert absent not in ran.metrics
+    assert "llm/prefill_tokens_per_s" not in ran.metrics
+
+
+def test_a_stranger_on_the_port_is_not_measured(paced, port):
+    with socket.create_server(("127.0.0.1", port)):
+        ran = paced(exit_code=1)
+    assert list(ran.found) == ["port_in_use"]
+    assert "processes:" not in log(ran)
+
+
+def test_the_key_is_used_and_written_nowhere(paced, nsys):
+    key = "correct-horse-battery"
+    works = paced(*SHORT, f"profiler.path={nsys}", server=["--api-key", key])
+    fails = paced(server=["--api-key", key, "--fault=errors"], exit_code=1)
+    assert "broken for Bearer ***" in fails.found["server_error"]["message"]
+    files = [file for ran in (works, fails) for file in ran.folder.rglob("*") if file.is_file()]
+    assert [file for file in files if key.encode() in file.read_bytes()] == []
+
+
+def test_a_client_of_the_users_is_the_window(paced, port, nsys):
+    script = f"import urllib.request as u; u.build_opener(u.ProxyHandler({{}})).open('http://127.0.0.1:{port}/health')"
+    client = f"workload.client={json.dumps([sys.executable, '-c', script])}"
+    ran = paced(client, f"profiler.path={nsys}", "repeats=1")
+    assert ran.primary_metric == "llm/client_time_s"
+    assert ran.metrics["llm/client_time_s"] > 0
+    assert ranges(ran) == {"runner_window": 1, "step": 1}
+    failed = paced("workload.client='sh -c \"echo refused; exit 4\"'", exit_code=1)
+    assert re.search("code 4.*refused", failed.found["client_failed"]["message"], re.DOTALL)
+
+
+def test_the_load_outlasts_a_delay_and_is_cut_off_by_a_duration(paced, nsys):
+    timing = ["profiler.delay=2", "profiler.duration=2", "workload.requests=1000"]
+    ran = paced(*SHORT, f"profiler.path={nsys}", *timing)
+    assert {"prefill", "decode"} <= ranges(ran).keys()
+    ran = paced(*SHORT, f"profiler.path={nsys}", "profiler.delay=3", "workload.requests=1")
+    assert {"runner_window", "prefill", "decode"} <= ranges(ran).keys()
