@@ -174,3 +174,19 @@ def test_a_launch_that_was_overwritten_is_not_skipped(tmp_path):
     whole[-1_700_000:] = b"\xff" * 1_700_000
     with pytest.raises(RunnerError, match="damaged"):
         metrics_of(written(tmp_path, whole, "overwritten.ncu-rep"))
+
+
+@pytest.mark.parametrize(("first", "severity"), [("3", "warning"), ("-nan", "error")])
+def test_a_launch_with_no_values_has_failed(tmp_path, first, severity):
+    text = f"ID,Kernel Name,gpu__time_duration.sum\n,,us\n0,a,{first}\n1,b,n/a\n2,c,nan\n"
+    analysis = analyze_file(written(tmp_path, text), RunContext())
+    assert analysis.metrics.get("gpu/kernel_time_s") == (3e-6 if first == "3" else None)
+    assert analysis.findings[0].severity == severity
+
+
+def test_a_summary_may_list_a_kernel_twice_but_not_in_two_domains(tmp_path):
+    header = "Domain,Kernel Name,Invocations,Metric Name,Metric Unit,Average\n"
+    rows = "a,gemm,10,dram__bytes.sum,byte,5\n{},gemm,3,dram__bytes.sum,Kbyte,2\n"
+    assert metrics_of(written(tmp_path, header + rows.format("a")))["gpu/dram_bytes"] == 6050
+    with pytest.raises(RunnerError, match="each NVTX domain"):
+        metrics_of(written(tmp_path, header + rows.format("b")))

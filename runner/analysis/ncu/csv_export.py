@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -26,6 +26,8 @@ EXPORT = "ncu --import REPORT --csv --page raw"
 LONGEST_CELL = 1 << 28
 
 Line = tuple[int, list[str]]
+# A row's text under a heading; empty where there is no such column.
+Cell = Callable[[str], str]
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Entry:
     """A launch whose numbers are still text, since the decimal mark is a fact about the file."""
 
     launch: Launch
+    first_metric: tuple[str, ...]
     cells: dict[str, tuple[int, str, str]] = field(default_factory=dict)
     advice: list[Advice] = field(default_factory=list)
 
@@ -148,6 +151,7 @@ class Table:
         self.is_long = "metric name" in self.position and self.value in self.position
         self.counter = "invocations" if "invocations" in self.position else "id"
         self.known: dict[tuple[str, ...], Entry] = {}
+        self.domains: set[str] = set()
         self.columns = self.analysed_columns()
 
     def analysed_columns(self) -> list[tuple[int, str]]:
@@ -171,25 +175,12 @@ class Table:
             if len(row) > self.position[self.kernel] + 1:
                 raise damaged(self.path)
             return
-        key = (*map(cell, IDENTITY), cell(self.kernel), *(c for c in row[:2] if ":" in c))
-        if key not in self.known or not self.is_long:
-            launch = Launch(cell(self.kernel), count=1 if self.counter == "id" else int(number))
-            if capability := re.fullmatch(r"(\d+)(?:[.,](\d))?", cell("cc")):
-                launch.capability = (int(capability[1]), int(capability[2] or 0))
-            self.capture.gpus.update(filter(None, map(cell, (names.GPU_NAME, "device name"))))
-            self.known[key] = Entry(launch)
-            self.entries.append(self.known[key])
-        entry = self.known[key]
+        entry = self.entry_for(cell, int(number) if self.counter == "invocations" else 1)
         if not self.is_long:
             for index, name in self.columns:
                 self.keep(entry, name, line, row[index], self.units[index])
         elif cell("rule type") in ("OPT", "WRN"):
-            rule, saving = cell("rule name"), cell("estimated speedup").replace(",", ".")
-            known = cell("estimated speedup type") == "global" and re.fullmatch(
-                r"\d+\.?\d*", saving
-            )
-            text = cell("rule description")
-            entry.advice.append(Advice(rule, rule, text, float(saving) / 100 if known else None))
+            entry.advice.append(_advice(cell))
         else:
             unit = cell("metric unit")
             name = csv_cells.metric_name(cell("metric name"), unit)
@@ -201,7 +192,36 @@ class Table:
                 self.capture.asked_for[name] = csv_cells.base_unit(unit)[1]
                 self.keep(entry, name, line, cell(self.value), unit)
 
+    def entry_for(self, cell: Cell, count: int) -> Entry:
+        """A summary may list a kernel again with no column to say why, so a repeat starts anew."""
+        key = (cell(self.kernel), *map(cell, IDENTITY))
+        metric = (cell("section name"), cell("body item label"), cell("metric name"))
+        if key in self.known and self.is_long and metric != self.known[key].first_metric:
+            return self.known[key]
+        self.domains.add(cell("domain"))
+        if len(self.domains) > 1:
+            raise RunnerError(
+                f"{self.path} lists each launch once for each NVTX domain that it ran in.",
+                f"Analyse the .ncu-rep itself, or export it with: {EXPORT}",
+                "unreadable_report",
+            )
+        launch = Launch(cell(self.kernel), count=count)
+        if capability := re.fullmatch(r"(\d+)(?:[.,](\d))?", cell("cc")):
+            launch.capability = (int(capability[1]), int(capability[2] or 0))
+        self.capture.gpus.update(filter(None, map(cell, (names.GPU_NAME, "device name"))))
+        self.known[key] = Entry(launch, metric)
+        self.entries.append(self.known[key])
+        return self.known[key]
+
     @staticmethod
     def keep(entry: Entry, name: str, line: int, text: str, unit: str) -> None:
         if text.strip().lower() not in csv_cells.NO_VALUE:
             entry.cells.setdefault(name, (line, csv_cells.bare(text), unit))
+
+
+def _advice(cell: Cell) -> Advice:
+    saving = re.fullmatch(r"\d+\.?\d*", cell("estimated speedup").replace(",", "."))
+    share = (
+        float(saving[0]) / 100 if saving and cell("estimated speedup type") == "global" else None
+    )
+    return Advice(cell("rule name"), cell("rule name"), cell("rule description"), share)

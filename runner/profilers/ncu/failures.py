@@ -72,7 +72,7 @@ def _causes(host: Host) -> list[tuple[str, str, str]]:
             "ncu could not start Runner's Python. Install Runner where ncu's user can run it.",
         ),
         (
-            "already exists|No space left|[Uu]nable to (write|open)|Failed to (write|open|create)",
+            "ERROR.*(already exists|No space left|(Unable|Failed) to (write|open|create))",
             "report_not_written",
             "Make sure that output_dir and TMPDIR can be written and have room.",
         ),
