@@ -132,6 +132,8 @@ def _build_section(
         if key not in valid:
             fix = suggest(f"{prefix}{key}", [prefix + name for name in valid])
             found.append(Problem(f"There is no key {prefix}{key}.", fix))
+        elif value == MISSING:
+            found.append(Problem(f"{prefix}{key} has no value.", f"Add {prefix}{key}=VALUE."))
         elif types[key] is Any:
             checked[key] = value
         else:
@@ -145,7 +147,7 @@ def _build_section(
                 )
                 found.append(Problem(f"{prefix}{key} cannot be {value!r}.", f"Give {kind}."))
     for key in valid:
-        if (key not in values and OmegaConf.is_missing(node, key)) or values.get(key) == MISSING:
+        if key not in values and OmegaConf.is_missing(node, key):
             found.append(Problem(f"{prefix}{key} has no value.", f"Add +{prefix}{key}=VALUE."))
     section = None if found else schema(**checked)
     problems += found if section is None else section.problems()

@@ -26,13 +26,13 @@ def hook_tensorflow(clock: StepClock, on_device: OnDevice, trainer_module: str) 
     def timed_get_feed_dict(self: Any, batch: Any, is_training: bool) -> Any:
         if is_training:
             on_device(self.run_opt.my_device)
-            clock.batch_requested()
-            clock.batch_loaded(int((batch["type"] >= 0).sum()))
+            clock.begin()
+            clock.count_atoms(int((batch["type"] >= 0).sum()))
         return get_feed_dict(self, batch, is_training)
 
     def timed_run(*arguments: Any, **options: Any) -> Any:
         fetched = run(*arguments, **options)
-        clock.weights_updated()
+        clock.end()
         return fetched
 
     trainer.get_feed_dict, BaseSession.run = timed_get_feed_dict, timed_run
@@ -51,14 +51,14 @@ def hook_pytorch(clock: StepClock, on_device: OnDevice) -> None:
 
     def timed_get_data(self: Any, is_train: bool = True, *arguments: Any, **options: Any) -> Any:
         if is_train:
-            clock.batch_requested()
+            clock.begin()
         batch = get_data(self, is_train, *arguments, **options)
         if is_train and batch[0]:
-            clock.batch_loaded(batch[0]["atype"].numel())
+            clock.count_atoms(batch[0]["atype"].numel())
         return batch
 
     Trainer.get_data = timed_get_data
-    register_optimizer_step_post_hook(lambda *_: clock.weights_updated())
+    register_optimizer_step_post_hook(lambda *_: clock.end())
 
 
 def describe_environment(framework: str) -> dict[str, str]:

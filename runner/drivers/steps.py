@@ -1,4 +1,4 @@
-"""Times and marks the steps of a training loop that somebody else runs."""
+"""Times and marks the steps of a loop that somebody else runs."""
 
 from __future__ import annotations
 
@@ -38,10 +38,10 @@ class StepClock:
         self.step_range: int | None = None
         self.window_range: int | None = None
 
-    def batch_loaded(self, atoms: int) -> None:
+    def count_atoms(self, atoms: int) -> None:
         self.atoms = atoms
 
-    def batch_requested(self) -> None:
+    def begin(self) -> None:
         """Starts a block. Validation may ask for training batches too: the last request counts."""
         if self.block or self.done >= self.total:
             return
@@ -51,7 +51,7 @@ class StepClock:
             self.window_range = self.nvtx.start(marks.WINDOW)
         self._start_step()
 
-    def weights_updated(self) -> None:
+    def end(self) -> None:
         if self.atoms is None:
             return
         self.done += 1

@@ -1,7 +1,7 @@
 """Lets a Hydra sweeper plugin, such as Optuna's, choose the jobs."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 from unittest.mock import patch
 
 from hydra._internal.callbacks import Callbacks
@@ -9,7 +9,7 @@ from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from runner.config.composer import Composer
 from runner.errors import RunnerError
@@ -49,7 +49,7 @@ def run_sweeper(composer: Composer, master: DictConfig, run_batch: RunBatch) -> 
             sweeper = plugins.instantiate_sweeper(
                 hydra_context=context, task_function=lambda _: None, config=master
             )
-        sweeper.sweep(list(master.hydra.overrides.task))
+        sweeper.sweep(cast(list[str], OmegaConf.to_container(master.hydra.overrides.task)))
     except RunnerError:
         raise
     except Exception as error:  # each plugin has errors of its own

@@ -135,7 +135,7 @@ def _launcher(invocation: Invocation, master: DictConfig, worker: Worker) -> Lau
     with open_dict(master):
         master.hydra.sweep.dir = files
         OmegaConf.resolve(master.hydra.launcher)
-    config = OmegaConf.masked_copy(master, ["hydra"])
+    config = OmegaConf.create({"hydra": OmegaConf.to_container(master.hydra)})
     with open_dict(config):
         config.hydra.overrides.task = []
         config.hydra.overrides.hydra = [
@@ -144,7 +144,9 @@ def _launcher(invocation: Invocation, master: DictConfig, worker: Worker) -> Lau
         ]
         config.hydra.job.override_dirname = ""
         config.hydra.job.config_name = "config"
+    # Launchers also save Hydra's global state.
     ConfigStore.instance().repo.pop("recipe", None)
+    HydraConfig.instance().cfg = None
 
     context = HydraContext(invocation.composer.hydra.config_loader, Callbacks())
     return Plugins.instantiate_launcher(

@@ -23,11 +23,11 @@ class Loop:
         settings = {"warmup": warmup, "steps": steps, "validate_every": every}
         clock = StepClock(settings, self, self.synchronise, lambda: self.now)
         for step in range(1, warmup + steps + 1):
-            clock.batch_requested()
-            clock.batch_loaded(7)
+            clock.begin()
+            clock.count_atoms(7)
             self.gpu_done = max(self.now, self.gpu_done) + 3
             self.now += 1
-            clock.weights_updated()
+            clock.end()
             if step == 1 or step % every == 0:
                 self.now += 100
 

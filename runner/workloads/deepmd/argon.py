@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -73,14 +74,19 @@ def write_data(folder: Path, atoms: int, batch_size: int) -> None:
             np.save(folder / name / "set.000" / f"{label}.npy", np.array(values))
 
 
+def cells_for(atoms: int) -> list[int]:
+    # Two cells a side keep the box over twice the cut-off.
+    cells = [2, 2, 2]
+    while len(FCC_BASIS) * math.prod(cells) < atoms:
+        cells[cells.index(min(cells))] += 1
+    return cells
+
+
 def frame(atoms: int, random: np.random.Generator) -> tuple[Floats, Floats]:
     """Positions and box lengths. Sites beyond `atoms` in the smallest box are left vacant."""
     import numpy as np
 
-    # Two cells a side keep the box over twice the cut-off.
-    cells = [2, 2, 2]
-    while len(FCC_BASIS) * np.prod(cells) < atoms:
-        cells[cells.index(min(cells))] += 1
+    cells = cells_for(atoms)
     sites = (np.indices(cells).reshape(3, -1).T[:, None] + np.array(FCC_BASIS)).reshape(-1, 3)
     constant = random.uniform(*LATTICE_CONSTANTS)
     box = constant * np.array(cells, dtype=float)

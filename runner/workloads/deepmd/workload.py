@@ -1,10 +1,10 @@
 """The `deepmd` config, its process, and the metrics from its steps."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any, ClassVar
 
 from runner.config.section import Problem, one_of, within
@@ -19,29 +19,24 @@ from runner.platforms.environments import (
 from runner.platforms.platform import Site
 from runner.provenance import digest, source_state
 from runner.record.folder import PassFolder, RunFolder
-from runner.record.result import Analysis, Finding
+from runner.record.result import Analysis
 from runner.workloads.base import (
     Finished,
     Launch,
     Window,
-    Workload,
     driver_launch,
-    exit_finding,
     read_events,
 )
 from runner.workloads.deepmd import argon, inputs, verdict
+from runner.workloads.stepped import Stepped, deepmds_exit, measured
 
 FRAMEWORKS = {"tf": "tensorflow", "pt": "torch"}
-MOST_STEPS = 1_000_000
 MOST_ATOMS_IN_A_BATCH = 2_000_000
 
 
 @dataclass(kw_only=True)
-class DeePMD(Workload):
+class DeePMD(Stepped):
     input: str | None
-    steps: int
-    warmup: int
-    profile_steps: int
     python: str | None
     backend: str
     version: str
@@ -62,9 +57,6 @@ class DeePMD(Workload):
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
-        yield from within("workload.steps", self.steps, 1, MOST_STEPS)
-        yield from within("workload.warmup", self.warmup, 1, MOST_STEPS)
-        yield from within("workload.profile_steps", self.profile_steps, 1, 1000)
         yield from one_of("workload.backend", self.backend, ("auto", *FRAMEWORKS))
         if self.version not in ("3", "3.2.0", "2", "2.2.11"):
             yield from one_of("workload.version", self.version, ("3.2", "2.2"))
@@ -124,13 +116,10 @@ class DeePMD(Workload):
         argon.write_data(folder.inputs, self.atoms, self.batch_size)
         return {"input.data_sha256": digest([folder.inputs])}
 
-    def _steps(self, window: Window | None) -> int:
-        return (window.steps or self.profile_steps) if window else self.steps
-
     def launch(
         self, site: Site, run: RunFolder, folder: PassFolder, window: Window | None
     ) -> Launch:
-        steps = self._steps(window)
+        steps = self.steps_in(window)
         total = self.warmup + steps
         validate_every = total if window else _validation_period(total)
         if self.input is None:
@@ -160,45 +149,31 @@ class DeePMD(Workload):
 
     def read(self, site: Site, finished: Finished) -> Analysis:
         events = read_events(finished.folder)
-        steps = events.get("step", [])
         curve_file = finished.folder.work / inputs.CURVE_FILE
         curve = verdict.parse_curve(curve_file.read_text() if curve_file.exists() else "")
-        samples = [
-            {"step": one["step"], "warmup": one["warmup"], "train/step_time_s": one["time_s"]}
-            for one in steps
-        ]
-        analysis = Analysis(tables={"samples": samples, "curves": verdict.curve_metrics(curve)})
+        curves = verdict.curve_metrics(curve)
+        analysis = Analysis(tables={"samples": self.samples(events), "curves": curves})
         for environment in events.get("environment", []):
             source = source_state(Path(environment["deepmd.path"]))
             facts = environment | {f"deepmd.{name}": fact for name, fact in source.items()}
             analysis.provenance = {name: fact for name, fact in facts.items() if fact}
-        measured = [one for one in steps if not one["warmup"]]
-        if failure := verdict.judge(finished.log, curve, finished.exit_code, site.on_gpu):
+        failure = (
+            verdict.judge(finished.log, curve, finished.exit_code, site.on_gpu)
+            or (deepmds_exit(finished) if finished.exit_code else None)
+            or self.missing_steps(events, finished)
+        )
+        if failure:
             analysis.findings.append(failure)
-        elif finished.exit_code:
-            analysis.findings.append(exit_finding(finished))
-        elif len(measured) != self._steps(finished.window):
-            message = f"Saw {len(measured)} of {self._steps(finished.window)} training steps."
-            fix = (
-                "Use DeePMD-kit 2.2 or 3.x, with an optimiser that updates the weights once a step."
-            )
-            analysis.findings.append(Finding("steps_not_seen", "error", message, fix))
-        else:
-            seconds = math.fsum(one["time_s"] for one in measured)
-            last = analysis.tables["curves"][-1] if curve else {}
-            analysis.metrics = {
-                "train/step_time_s": seconds / len(measured),
-                "train/atom_steps_per_s": _atoms(finished.folder, site.ranks) / seconds,
-                **{name: value for name, value in last.items() if name != "step"},
-                "process/startup_time_s": steps[0]["start"] - finished.started,
-            }
+            return analysis
+        ranks = [events, *(read_events(finished.folder, rank) for rank in range(1, site.ranks))]
+        atoms = sum(fmean(step["atoms"] for step in measured(rank)) for rank in ranks)
+        analysis.metrics = {
+            "train/step_time_s": self.step_time(events),
+            "train/atom_steps_per_s": atoms / self.step_time(events),
+            **{name: value for row in curves[-1:] for name, value in row.items() if name != "step"},
+            "process/startup_time_s": events["step"][0]["start"] - finished.started,
+        }
         return analysis
-
-
-def _atoms(folder: PassFolder, ranks: int) -> int:
-    """In the measured batches of all ranks."""
-    steps = (step for rank in range(ranks) for step in read_events(folder, rank).get("step", []))
-    return sum(step["atoms"] for step in steps if not step["warmup"])
 
 
 def _validation_period(total: int) -> int:

@@ -1,0 +1,13 @@
+# How much faster does DeePMD train in FP32 than in FP64, and in which kernels?
+defaults:
+  - override /workload: deepmd
+  - override /profiler: nsys
+
+sweep:
+  interleave: true
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      workload.precision: float64,float32

@@ -1,0 +1,10 @@
+# How do time to first token and decode speed change with the prompt's length?
+defaults:
+  - override /workload: transformers
+  - override /profiler: none
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      workload.prompt_tokens: 64,256,1024,1792

@@ -1,0 +1,175 @@
+"""The `lammps` config, its process, and the metrics from its steps."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from runner.config.section import Problem, within
+from runner.errors import RunnerError, UsageError
+from runner.installs import Install
+from runner.platforms.environments import importable, pinned_environment, users_environment
+from runner.platforms.platform import Site
+from runner.provenance import digest
+from runner.record.folder import PassFolder, RunFolder
+from runner.record.result import Analysis, Finding
+from runner.workloads.base import Finished, Launch, Window, driver_launch, read_events
+from runner.workloads.lammps import model, output, script
+from runner.workloads.stepped import Events, Stepped, deepmds_exit
+
+DEFAULT_ATOMS = 256
+# The unit of time in each of LAMMPS's unit styles. `lj` has no physical one.
+NANOSECONDS = {
+    "metal": 1e-3,
+    "real": 1e-6,
+    "electron": 1e-6,
+    "nano": 1,
+    "micro": 1e3,
+    "si": 1e9,
+    "cgs": 1e9,
+}
+
+
+@dataclass(kw_only=True)
+class Lammps(Stepped):
+    input: str | None
+    model: str | None
+    run: int
+    variables: dict[str, Any]
+    atoms: int | None
+    python: str | None
+
+    primary_metric: ClassVar[str] = "md/ns_per_day"
+    step_metric: ClassVar[str | None] = "md/step_time_s"
+
+    def __post_init__(self) -> None:
+        if self.input is None and self.atoms is None:
+            self.atoms = DEFAULT_ATOMS
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        yield from within("workload.atoms", self.atoms, 32, 100_000_000)
+        if self.input is None:
+            if self.model:
+                yield Problem("workload.model needs a system to simulate.", "Add workload.input.")
+            return
+        if self.atoms is not None:
+            yield Problem("workload.atoms sizes the default crystal, not your input.", "Drop it.")
+        if self._model and not self._model.exists():
+            yield Problem(f"There is no model {self._model}.", "Name the file from dp freeze.")
+        try:
+            if not script.has_deepmd_model(self._commands) and self.model:
+                cause = f"{self.input} has no pair_style deepmd for workload.model to go in."
+                yield Problem(cause, "Add one, or drop workload.model.")
+        except UsageError as error:
+            yield Problem(error.cause, error.fix)
+
+    @property
+    def _script(self) -> Path:
+        return Path(self.input or "").expanduser().absolute()
+
+    @property
+    def _model(self) -> Path | None:
+        return Path(self.model).expanduser().absolute() if self.model else None
+
+    @cached_property
+    def _commands(self) -> list[str]:
+        return script.for_argon(self.atoms) if self.atoms else script.load(self._script, self.run)
+
+    def check(self, site: Site) -> list[Install]:
+        environment = (
+            users_environment(self.python) if self.python else pinned_environment("lammps", site)
+        )
+        if self.python and not importable(environment.python, ["lammps"]):
+            raise RunnerError(
+                f"{environment.python} cannot import lammps.",
+                "Install LAMMPS's Python module there, or leave out workload.python.",
+                "missing_package",
+            )
+        self._python = environment.python
+        installs = [environment.install] if environment.install else []
+        self._folder = self._script.parent
+        if self.input is None:
+            installs.append(model.default_model(environment.python))
+            self._folder = installs[-1].folder
+        return installs
+
+    def prepare(self, site: Site, folder: RunFolder) -> dict[str, str]:
+        files = script.files_read(self._commands, self._folder) + (
+            [self._model] if self._model else []
+        )
+        facts = {"input.data_sha256": digest(files)}
+        return facts | ({"input.sha256": digest([self._script])} if self.input else {})
+
+    def launch(
+        self, site: Site, run: RunFolder, folder: PassFolder, window: Window | None
+    ) -> Launch:
+        steps = self.steps_in(window)
+        settings = {
+            "script": script.text(self._commands, self._folder, folder.work, self._model),
+            "arguments": [
+                word
+                for name, value in self.variables.items()
+                for word in ("-var", name, str(value))
+            ],
+            "device": site.device,
+            "ranks": site.ranks,
+            "warmup": self.warmup,
+            "steps": steps,
+            "validate_every": self.warmup + steps,
+        }
+        return driver_launch(
+            self._python, "lammps_md", folder, settings, window_steps=steps if window else None
+        )
+
+    def read(self, site: Site, finished: Finished) -> Analysis:
+        events = read_events(finished.folder)
+        analysis = Analysis(tables={"samples": self.samples(events)})
+        for environment in events.get("environment", []):
+            analysis.provenance = environment
+        split = output.time_split(finished.log)
+        if failure := _failure(events, site, finished, bool(split)) or self.missing_steps(
+            events, finished
+        ):
+            analysis.findings.append(failure)
+            return analysis
+        step_time = self.step_time(events)
+        (state,), atoms = events["state"], events["step"][-1]["atoms"]
+        if state["units"] in NANOSECONDS:
+            simulated = state["dt"] * NANOSECONDS[state["units"]]
+            analysis.metrics["md/ns_per_day"] = simulated * 86400 / step_time
+        analysis.metrics |= {
+            "md/atom_steps_per_s": atoms / step_time,
+            "md/step_time_s": step_time,
+            "md/atoms": atoms,
+            **split,
+            "process/startup_time_s": events["step"][0]["start"] - finished.started,
+        }
+        return analysis
+
+
+def _failure(
+    events: Events, site: Site, finished: Finished, reached_the_end: bool
+) -> Finding | None:
+    def error(code: str, message: str, fix: str) -> Finding:
+        return Finding(code, "error", message, fix)
+
+    if any(ranks["count"] != site.ranks for ranks in events.get("ranks", [])):
+        message = f"{site.ranks} processes started, but each ran a simulation of its own."
+        fix = "Use the mpirun of the MPI that LAMMPS was built with: set ranks.path."
+        return error("ranks_not_parallel", message, fix)
+    if "cpu_fallback" in events:
+        message = "The run was meant for CUDA, but LAMMPS did not use the GPU."
+        fix = "See output.log for CUDA's libraries. To measure the CPU, set workload.device=cpu."
+        return error("cpu_fallback", message, fix)
+    if finished.exit_code and (line := output.error_line(finished.log)):
+        fix = f"Correct the script. The whole output is in {finished.folder.log}."
+        return error("lammps_error", f"LAMMPS stopped: {line}", fix)
+    if finished.exit_code or not reached_the_end or "state" not in events:
+        return deepmds_exit(finished)
+    if not math.isfinite(events["state"][0]["energy"]):
+        fix = "Shorten the time step, and check that the model suits the atom types."
+        return error("diverged", "The potential energy is no longer a number.", fix)
+    return None

@@ -1,0 +1,125 @@
+import re
+import shutil
+
+import pytest
+from support import codes, corpus, only_run, run_runner
+
+from runner.errors import UsageError
+from runner.platforms.environments import pinned_environment
+from runner.platforms.platform import Platform
+from runner.provenance import digest
+from runner.workloads.lammps import model, output, script
+
+SHORT = ("workload=lammps", "repeats=1", "workload.steps=50", "tracking.enabled=false")
+USERS_SCRIPT = """\
+# Argon, as people write it
+units metal
+atom_style atomic
+read_data ${system}.data
+include potential.inc
+velocity all create 60 &
+    12345
+timestep 0.001
+fix 1 all nve
+dump 1 all atom 1 trajectory.dump # run 5
+fix 2 all print 1 "step # $(step)" file trajectory.dump screen no
+run 0
+run 5
+run 1000000
+write_data argon.data
+"""
+
+
+@pytest.fixture(scope="module")
+def frozen_model():
+    environment = pinned_environment("lammps", Platform(name="auto").site("auto"))
+    environment.install.ensure(print)
+    install = model.default_model(environment.python)
+    install.ensure(print)
+    return install.folder / model.FILE
+
+
+def test_two_ranks_under_nsys_agree_with_lammps_own_figures(tmp_path, nsys):
+    done = run_runner(*SHORT, "ranks.count=2", f"profiler.path={nsys}", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    folder = only_run(tmp_path)
+    result = folder.read_result()
+    log = folder.of_pass("timed-1").log.read_text()
+    assert "on 2 procs for 50 steps with 256 atoms" in log
+    own = float(re.findall(r"Performance: (\S+) ns/day", log)[-1])
+    assert result.metrics["md/ns_per_day"] == pytest.approx(own, rel=0.1)
+    assert result.metrics["md/pair_share"] > 0.3
+    assert [one.path for one in result.reports] == [
+        f"reports/nsys-rank{n}.nsys-rep" for n in (0, 1)
+    ]
+    assert result.metrics["profile/steps"] == 10
+
+
+def test_a_users_script_and_model_run_and_their_folder_stays_untouched(tmp_path, frozen_model):
+    mine = tmp_path / "my #1 $ystem"
+    mine.mkdir()
+    (mine / "in.lmp").write_bytes(USERS_SCRIPT.replace("\n", "\r\n").encode("utf-8-sig"))
+    (mine / "potential.inc").write_text("pair_style deepmd absent.pb out_freq 1\npair_coeff * *\n")
+    (mine / "trajectory.dump").write_text("precious")
+    box = "".join(f"0 12 {axis}lo {axis}hi\n" for axis in "xyz")
+    atoms = "Masses\n\n1 39.9\n\nAtoms\n\n1 1 1 1 1\n2 1 4.7 1 1\n"
+    (mine / "argon.data").write_text(f"title\n\n2 atoms\n1 atom types\n{box}\n{atoms}")
+    shutil.copy(frozen_model, tmp_path / "graph.pb")
+    before = digest([mine])
+    arguments = [f"workload.input='{mine}/in.lmp'", "workload.model=graph.pb", "workload.run=2"]
+    done = run_runner(
+        *SHORT, *arguments, "+workload.variables.system=argon", "profiler=none", cwd=tmp_path
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    folder = only_run(tmp_path)
+    metrics = folder.read_result().metrics
+    assert metrics["md/atoms"] == 2
+    assert metrics["md/ns_per_day"] == pytest.approx(1e-6 * 86400 / metrics["md/step_time_s"])
+    log = folder.of_pass("timed-1").log.read_text()
+    assert re.findall(r"for (\d+) steps", log) == ["0", "5", "20", "50"]
+    assert digest([mine]) == before
+
+
+def test_an_error_in_the_script_is_shown_in_lammps_words(tmp_path, frozen_model):
+    (tmp_path / "in.lmp").write_text("units metal\nlattise fcc 5\nrun 10\n")
+    done = run_runner(*SHORT, "workload.input=in.lmp", "profiler=none", cwd=tmp_path)
+    assert (done.returncode, codes(only_run(tmp_path).read_result())) == (1, ["lammps_error"])
+    assert "Unknown command: lattise" in done.stdout
+
+
+def test_deepmd_under_mpirun_without_horovod_fails(tmp_path, frozen_model):
+    python = pinned_environment("lammps", Platform(name="auto").site("auto")).python
+    arguments = [
+        f"workload.python={python}",
+        "workload.steps=5",
+        "workload.atoms=32",
+        "ranks.count=2",
+    ]
+    done = run_runner(*arguments, "profiler=none", "tracking.enabled=false", cwd=tmp_path)
+    result = only_run(tmp_path).read_result()
+    assert (done.returncode, codes(result), result.metrics) == (1, ["ranks_not_parallel"], {})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("units metal\nrun 0", "0 run"), ("include in", "itself")]
+)
+def test_a_script_with_nothing_to_measure_is_refused(tmp_path, text, cause):
+    (tmp_path / "in").write_text(text)
+    with pytest.raises(UsageError, match=cause):
+        script.load(tmp_path / "in", 1)
+
+
+@pytest.mark.parametrize("name", ["lammps-argon", "lammps-water"])
+def test_the_time_split_is_the_last_runs_and_needs_a_clean_end(name):
+    log = corpus(f"deepmd/runs/{name}/stdout.txt").read_text()
+    split = output.time_split(log)
+    assert sum(split.values()) == pytest.approx(1, abs=0.001)
+    assert split["md/pair_share"] == float(re.findall(r"^Pair .* (\S+)$", log, re.M)[-1]) / 100
+    assert output.time_split(log.partition("Total wall time")[0]) == {}
+
+
+@pytest.mark.gpu
+def test_the_pins_really_use_the_gpu(tmp_path):
+    done = run_runner(*SHORT, "workload.device=cuda", "workload.atoms=4000", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert only_run(tmp_path).read_result().metrics["gpu/kernel_launches"] > 100
