@@ -83,10 +83,10 @@ class MlcEngine(Engine):
         else:
             for chunk in stream:
                 take(chunk)
-        return [_reply(usages[-1])]
+        return [_reply(usages[-1], alone=not self.event_loop)]
 
 
-def _reply(usage: Any) -> Reply:
+def _reply(usage: Any, alone: bool) -> Reply:
     extra = usage.extra or {}
     if "ttft_s" not in extra:
         message = "MLC finished a request without timing it, as it does when the prompt cannot fit."
@@ -104,6 +104,9 @@ def _reply(usage: Any) -> Reply:
             f"MLC prefilled {counts}: its KV cache was too small, so it started the request again.",
             "Lower workload.concurrency, workload.prompt_tokens or workload.output_tokens.",
         )
+    if not alone:
+        # It moves a request's ttft_s whenever it decodes that request beside another's prefill.
+        return Reply(usage.prompt_tokens, usage.completion_tokens)
     # The engine's clock, since its stream holds back a token that is part of a character.
     # Its inter_token_latency_s includes the prefill, and is not used.
     return Reply(

@@ -2,9 +2,10 @@ import json
 import os
 
 import pytest
+import yaml
 from llm import stand_in
 from llm.records import events, lines, ranges
-from support import corpus
+from support import ROOT, corpus
 
 SHORT = ("workload.prompt_tokens=24", "workload.output_tokens=16", "workload.requests=2")
 
@@ -96,6 +97,7 @@ def test_concurrent_requests_overlap_and_their_marks_do_not(mlc, nsys):
     assert ran.calls[-1]["engine"] == "AsyncMLCEngine"
     metrics = ran.metrics
     assert metrics["llm/throughput_tokens_per_s"] > 2 * 32 / metrics["llm/request_time_s"]
+    assert metrics["llm/tpot_s"] >= 0.0015
     assert metrics["profile/steps"] == 3
     assert ranges(ran).keys() == {"runner_window", "step", "prefill", "decode"}
 
@@ -160,6 +162,16 @@ def test_chat_module_takes_chats_but_no_concurrency(mlc, tmp_path):
     assert "one request at a time" in mlc("workload.concurrency=2", python=python, exit_code=2).said
 
 
+def test_the_x86_pins_cannot_resolve_to_a_placeholder():
+    builds = yaml.safe_load((ROOT / "conf/platform/pins/x86.yaml").read_text())["mlc"]
+    for build in builds:
+        pinned = dict(one.split("==") for one in build["packages"] if one.startswith("mlc-"))
+        assert len(pinned) == 2 and "0.1" not in pinned.values()
+        assert f"--only-binary={','.join(pinned)}" in build["options"]
+        assert "--find-links=https://mlc.ai/wheels" in build["options"]
+        assert not any(one.startswith("tvm") for one in build["packages"])
+
+
 @pytest.mark.mlc
 def test_the_real_engine(run, nsys):
     """RUNNER_MLC_PYTHON and RUNNER_MLC_MODEL name them; RUNNER_MLC_MODEL_LIB saves compiling."""
@@ -178,4 +190,4 @@ def test_the_real_engine(run, nsys):
 def test_the_default_command_has_kernels_in_both_phases(run):
     ran = run("workload=mlc", "profiler=nsys", "repeats=1")
     phases = json.loads((ran.folder / "tables.json").read_text())["phases"]
-    assert {"prefill", "decode"} <= {row["phase"] for row in phases if row["launches"]}
+    assert {"prefill", "decode"} <= {row["name"] for row in phases if row.get("launches")}

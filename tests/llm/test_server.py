@@ -62,7 +62,7 @@ def test_a_known_pace_is_measured(paced, server):
     assert metrics["llm/throughput_tokens_per_s"] == pytest.approx(3 * 21 / 0.45, rel=0.25)
     assert metrics["llm/prompt_tokens"] == 40
     prompts = re.findall("prompt: (.*)", log(ran))
-    assert len(prompts) == len(set(prompts)) > 18
+    assert len(prompts) == len(set(prompts)) > 12
 
 
 @pytest.mark.parametrize(
@@ -124,8 +124,10 @@ def test_a_client_of_the_users_is_the_window(paced, port, nsys):
 
 
 def test_the_load_outlasts_a_delay_and_is_cut_off_by_a_duration(paced, nsys):
-    timing = ["profiler.delay=2", "profiler.duration=2", "workload.requests=1000"]
-    ran = paced(*SHORT, f"profiler.path={nsys}", *timing)
+    lmi = {"ENABLED": "true", "PROFILE_DELAY": "2", "PROFILE_DURATION": "2"}
+    env = {f"LMI_DEBUG_NSYS_{name}": value for name, value in lmi.items()}
+    ran = paced(*SHORT, f"profiler.path={nsys}", "workload.requests=1000", env=env)
     assert {"prefill", "decode"} <= ranges(ran).keys()
+    assert "LMI_DEBUG_NSYS_ENABLED is set" in ran.said
     ran = paced(*SHORT, f"profiler.path={nsys}", "profiler.delay=3", "workload.requests=1")
     assert {"runner_window", "prefill", "decode"} <= ranges(ran).keys()

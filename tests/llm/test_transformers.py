@@ -57,5 +57,5 @@ def test_a_batch_of_chats_goes_on_past_the_end_of_text(run, tmp_path):
 def test_kernels_split_by_phase_on_a_gpu(run):
     ran = run(*SMOLLM2, "workload.device=cuda", "profiler=nsys", "repeats=1")
     phases = json.loads((ran.folder / "tables.json").read_text())["phases"]
-    assert {"prefill", "decode"} <= {row["phase"] for row in phases if row["launches"]}
+    assert {"prefill", "decode"} <= {row["name"] for row in phases if row.get("launches")}
     assert ran.metrics["llm/peak_gpu_memory_bytes"] > 200e6

@@ -30,7 +30,7 @@ from runner.workloads.llm import figures
 from runner.workloads.llm.prompts import read_prompts
 
 DEFAULT_PROMPT_TOKENS = 128
-DEFAULT_STEPS = 5
+DEFAULT_STEPS = 3
 MOST_TOKENS_IN_A_REQUEST = 2_000_000
 MOST_TOKENS_IN_A_PASS = 50_000_000
 MOST_CONCURRENCY = 1000

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,12 +38,15 @@ class Builder:
         package = self.toolchain.installed.package
 
         def build(folder: Path) -> None:
-            common = [str(source), "--quantization", quantization, "--output", str(folder)]
+            # MLC writes an index beside the weights that it reads.
+            links = _link_files(source, folder / "source")
+            common = [str(links), "--quantization", quantization, "--output", str(folder)]
             for command in (
                 ["gen_config", *common, "--conv-template", template],
                 ["convert_weight", *common, "--device", self.toolchain.site.device],
             ):
-                self._run(f"{package} {command[0]}", ["-m", package, *command], folder)
+                self._run(f"{package} {command[0]}", ["-m", package, *command], folder, "*.json")
+            shutil.rmtree(links)
 
         key = [_state_of(source), quantization, template]
         return self._cached(f"Converting {self.label} to {quantization}", key, build)
@@ -101,10 +105,7 @@ class Builder:
             return model
 
         def build(folder: Path) -> None:
-            (folder / wanted).symlink_to(present[0])
-            for file in model.iterdir():
-                if not file.name.startswith("."):
-                    (folder / file.name).symlink_to(file)
+            (_link_files(model, folder) / wanted).symlink_to(present[0])
 
         return self._cached(f"Linking the weights of {self.label}", [_state_of(model)], build)
 
@@ -128,7 +129,7 @@ class Builder:
             build_once(folder, lambda: build(folder))
         return folder
 
-    def _run(self, name: str, arguments: list[str], folder: Path, product: str = "*") -> None:
+    def _run(self, name: str, arguments: list[str], folder: Path, product: str) -> None:
         done = self.toolchain.run(arguments, cwd=folder)
         if done.returncode == 0 and any(folder.glob(product)):
             return
@@ -143,6 +144,14 @@ class Builder:
 
 def _power_of_two(at_least: int) -> int:
     return 1 << (at_least - 1).bit_length()
+
+
+def _link_files(source: Path, target: Path) -> Path:
+    target.mkdir(exist_ok=True)
+    for file in source.iterdir():
+        if not file.name.startswith("."):
+            (target / file.name).symlink_to(file)
+    return target
 
 
 def _state_of(folder: Path) -> list[Any]:

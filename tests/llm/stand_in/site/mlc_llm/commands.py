@@ -40,6 +40,7 @@ def main():
         return
     (given.model / "config.json").read_text()
     if given.command == "convert_weight":
+        (given.model / "model.safetensors.index.json").write_text("{}")
         (given.output / tvm.WEIGHT_INDEX).write_text('{"records": []}')
         return
     written = json.loads((tvm.CORPUS / "mlc-chat-config.json").read_text())
