@@ -15,7 +15,7 @@ SUBCOMMANDS = ("analyze", "compare", "doctor", "sync", "ui")
 
 
 def main() -> int:
-    _interrupt_on_signals()
+    interrupt_on_signals()
     try:
         return _dispatch(sys.argv[1:])
     except RunnerError as error:
@@ -47,7 +47,7 @@ def _dispatch(arguments: list[str]) -> int:
     return exit_code
 
 
-def _interrupt_on_signals() -> None:
+def interrupt_on_signals() -> None:
     last = -math.inf
 
     def interrupt(*_: object) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from runner.cli import help
-from runner.config.composer import explained
+from runner.config.composer import explained, make_current
 from runner.config.invocation import Invocation
 from runner.errors import BAD_CONFIG, EXIT_CODES, UsageError
 from runner.record.folder import RunFolder
@@ -22,6 +22,7 @@ def main(arguments: list[str]) -> int:
         from runner.sweeps.session import run_sweep
 
         return run_sweep(invocation)
+    make_current(composed)
     request = invocation.request(composed, overrides)
     with explained():
         folder = RunFolder(Path(composed.hydra.run.dir).expanduser().absolute())

@@ -4,11 +4,13 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, cast
 
 import yaml
 from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
@@ -53,6 +55,8 @@ class Composer:
         )
         GlobalHydra.instance().clear()
         self.hydra = Hydra.create_main_hydra2("runner", search_path)
+        self._in_group = cache(self.options)
+        self._chosen = lru_cache(maxsize=16)(self._compose_choices)
 
     def options(self, group: str) -> list[str]:
         in_conf = self.hydra.config_loader.get_group_options(group)
@@ -70,6 +74,31 @@ class Composer:
             except HydraException:
                 refuse(self._misspellings(overrides))
                 raise
+
+    def compose_one_of_many(self, overrides: list[str]) -> DictConfig:
+        """The job's part of what `compose` gives, made current, in a tenth of the time.
+
+        Only a choice in a group needs Hydra's composition; values are set on a copy.
+        """
+        values, choices = [], []
+        for one in self.parse(overrides):
+            if self._in_group(one.key_or_group) or one.is_hydra_override():
+                choices.append(one.input_line or "")
+            else:
+                values.append(one)
+        composed, defaults = self._chosen(tuple(choices))
+        make_current(composed)
+        job = OmegaConf.create(defaults)
+        OmegaConf.set_struct(job, True)
+        try:
+            ConfigLoaderImpl._apply_overrides_to_config(values, job)
+        except HydraException:
+            return self.compose(overrides)  # which explains the error
+        return job
+
+    def _compose_choices(self, choices: tuple[str, ...]) -> tuple[DictConfig, dict[str, Any]]:
+        composed = self.compose(list(choices))
+        return composed, job_values(composed, resolve=False)
 
     def _store_recipes(self, overrides: list[str]) -> None:
         for word in overrides:
@@ -127,7 +156,9 @@ def make_current(composed: DictConfig) -> None:
 
 
 def job_values(composed: DictConfig, resolve: bool) -> dict[str, Any]:
-    job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    job = composed
+    if "hydra" in composed:
+        job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
     return cast(dict[str, Any], OmegaConf.to_container(job, resolve=resolve))
 
 

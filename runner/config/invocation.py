@@ -9,7 +9,7 @@ from hydra._internal.utils import get_args_parser
 from omegaconf import DictConfig
 
 from runner.config import lmi
-from runner.config.composer import Composer, make_current, to_config
+from runner.config.composer import Composer, to_config
 from runner.record.result import Finding
 from runner.request import Request
 
@@ -63,12 +63,11 @@ class Invocation:
         return Composer(options.config_dir or options.config_path, options.config_name or "config")
 
     def request(self, composed: DictConfig, overrides: list[str]) -> Request:
-        make_current(composed)
         config = to_config(composed, self.program)
         return Request(config, overrides, self.flags, self.program, self.notes)
 
     def sweep_request(self, overrides: list[str], label: str) -> Request:
-        request = self.request(self.composer.compose(overrides), overrides)
+        request = self.request(self.composer.compose_one_of_many(overrides), overrides)
         if request.config.options.repeats is None and request.config.repeats:
             request.config.options.repeats = SWEEP_REPEATS
             overrides = [*overrides, f"repeats={SWEEP_REPEATS}"]

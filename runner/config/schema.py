@@ -139,7 +139,9 @@ def _build_section(
         else:
             try:
                 node[key] = value
-                checked[key] = OmegaConf.to_container(node)[key]  # type: ignore[index,call-overload]
+                converted = node[key]
+                is_container = OmegaConf.is_config(converted)
+                checked[key] = OmegaConf.to_container(converted) if is_container else converted
             except OmegaConfBaseException:
                 kind = next(
                     (text for name, text in KINDS_OF_VALUE.items() if name in str(types[key])),

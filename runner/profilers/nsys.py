@@ -79,7 +79,7 @@ class Nsys(Profiler):
             raise RunnerError(
                 "profiler.gpu_metrics needs a run on a GPU.", "Leave it out.", "no_gpu"
             )
-        tool = nsight.choose("nsys", site.machine, self.path, self.version)
+        tool = nsight.choose("nsys", site.machine, self.path, self.version, bool(site.container))
         own_range = {"-c", "--capture-range"}.intersection(self.given_options)
         windowed = workload.step_metric and not (self.whole or self.by_the_clock or own_range)
         return NsysProfile(self, tool, site, Window() if windowed else None)
@@ -92,6 +92,10 @@ class NsysProfile(Profile):
         self.site = site
         self.installs = [tool.install] if tool.install else []
         self.captures = [Capture("nsys", window)]
+        self.tools = [tool]
+        samples = {"-s", "--sample", "--cpuctxsw"}.intersection(config.given_options)
+        # On Tegra, CUPTI traces only for root.
+        self.needs_admin = bool(config.gpu_metrics or samples or site.machine.board)
         self.provenance = {"nsys.version": dotted(tool.version), "nsys.path": str(tool.path)}
 
     @cached_property
