@@ -1,5 +1,6 @@
 """Keeps a run's `result.json` true at every moment, and free of secrets."""
 
+import shlex
 import shutil
 import uuid
 from dataclasses import asdict
@@ -7,11 +8,13 @@ from datetime import datetime, timezone
 
 import yaml
 
+from runner import progress
 from runner.analysis.statistics import summarise
+from runner.errors import RunnerError
 from runner.passes import PassResult
 from runner.publish.page import write_page
 from runner.record.folder import RunFolder, write_atomically
-from runner.record.result import Finding, Pass, Result
+from runner.record.result import Finding, Pass, Report, Result
 from runner.request import Request
 
 # A pass's facts that must hold for the whole run.
@@ -30,21 +33,55 @@ def close(folder: RunFolder, result: Result) -> None:
         if unfinished.status == "running":
             unfinished.status = result.status
     result.ended = result.ended or now()
+    folder.release_room()
     folder.write_result(result)
-    write_page(folder)
+    _try_page(folder)
 
 
-def settle(folder: RunFolder) -> None:
-    """Closes the record of a run whose runner was killed. The caller knows that it is gone."""
+def _try_page(folder: RunFolder) -> None:
+    """The record is whole without it, and must still be published."""
+    try:
+        write_page(folder)
+    except OSError as error:
+        progress.say(f"Could not write {folder.page}: {error.strerror}. `sync` writes it later.")
+
+
+def settle(folder: RunFolder) -> bool:
+    """Finishes what a killed runner left undone; the caller knows that it is gone.
+
+    Returns whether the record was still open.
+    """
     result = folder.read_result()
-    if result.status == "running":
-        result.status = "interrupted"
-        last_sign_of_life = datetime.fromtimestamp(folder.result.stat().st_mtime, timezone.utc)
-        result.ended = last_sign_of_life.isoformat(timespec="milliseconds")
-        message = "The runner was killed, or its machine went down, before the run ended."
-        fix = "Run it again, or resume its sweep. Passes that had finished are kept."
-        result.findings.append(Finding("runner_killed", "warning", message, fix))
-        close(folder, result)
+    if result.status != "running":
+        if not folder.page.exists():
+            _try_page(folder)
+        return False
+    result.status = "interrupted"
+    last_sign_of_life = datetime.fromtimestamp(folder.result.stat().st_mtime, timezone.utc)
+    result.ended = last_sign_of_life.isoformat(timespec="milliseconds")
+    message = "The runner was killed, or lost its disk or its machine, before the run ended."
+    fix = "Run it again, or resume its sweep. Passes that had finished are kept."
+    result.findings.append(Finding("runner_killed", "warning", message, fix))
+    _keep_unmasked_reports(folder, result)
+    for draft in folder.path.glob(".*.draft"):
+        draft.unlink()
+    close(folder, result)
+    return True
+
+
+def _keep_unmasked_reports(folder: RunFolder, result: Result) -> None:
+    """Only the killed runner knew the secrets to mask, so they stay on this machine."""
+    listed = {folder.path / report.path for report in result.reports}
+    left = [file for file in sorted(folder.raw_reports.glob("*-rep")) if file not in listed]
+    for file in left:
+        viewer = f"{file.suffix[1:].removesuffix('-rep')}-ui"
+        result.reports.append(Report(str(file.relative_to(folder.path)), viewer, private=True))
+    if left:
+        folder.raw_reports.chmod(0o700)
+        place = folder.raw_reports.relative_to(folder.path)
+        message = f"The profile in {place} may hold secrets, so it is not published."
+        fix = "Read it with `python -m runner analyze`, and delete it before you share the folder."
+        result.findings.append(Finding("report_not_masked", "warning", message, fix))
 
 
 class Recorder:
@@ -70,12 +107,13 @@ class Recorder:
         self.result.provenance = earlier.provenance
         self.result.passes = [p for p in earlier.passes if p.status == "ok" and not p.profiled]
         shutil.rmtree(self.folder.reports, ignore_errors=True)
+        self.folder.page.unlink(missing_ok=True)
         self._summarise()
 
     def _write_config(self) -> None:
         config = self.secrets.hide(self.config.as_record())
         if self.result.passes:
-            earlier = yaml.safe_load(self.folder.config.read_bytes())
+            earlier = self.folder.read_config()
             if any(config[key] != earlier.get(key) for key in config.keys() - NOT_MEASURED):
                 self._start_afresh()
         write_atomically(self.folder.config, yaml.safe_dump(config, sort_keys=False))
@@ -94,6 +132,7 @@ class Recorder:
         self._summarise()
 
     def start_pass(self, name: str, profiled: bool) -> None:
+        self.folder.reserve_room()
         self.result.passes.append(Pass(name, profiled))
         self.save()
 
@@ -140,4 +179,12 @@ class Recorder:
         if self.result.status == "running":
             self.result.status = "failed"
         self.result.provenance = self._masked(self.result.provenance)
-        close(self.folder, self.result)
+        try:
+            close(self.folder, self.result)
+        except OSError as error:
+            raise RunnerError(
+                f"Could not close the record in {self.folder.path}: {error.strerror}. "
+                "It keeps the passes that were recorded before.",
+                "Free some space or make the folder writable; then run: "
+                f"python -m runner sync {shlex.quote(str(self.folder.path))}",
+            ) from None

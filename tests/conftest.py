@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import settings
+from support import closed_port
 
 from runner.platforms.machine import detect
 from runner.profilers import nsight
@@ -12,6 +13,17 @@ settings.load_profile("seeded")
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 # Tests must never publish to the developer's own server.
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+# Nor to a real bucket, and boto3 must not ask the cloud for credentials.
+for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_S3_"))]:
+    del os.environ[name]
+os.environ.update(
+    AWS_ACCESS_KEY_ID="dummy",
+    AWS_SECRET_ACCESS_KEY="dummy-secret-for-tests",
+    AWS_ENDPOINT_URL=f"http://127.0.0.1:{closed_port()}",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+)
 
 
 def pytest_runtest_setup(item):

@@ -1,14 +1,19 @@
-"""The `tracking` config: where runs are published."""
+"""The `tracking` and `s3` configs: where runs are published."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from runner.config.section import Problem, Section
 
 SQLITE = "sqlite:///"
 STORE_NAME = "mlflow.db"
+S3_URI = re.compile(r"s3://(?P<bucket>[a-z0-9][a-z0-9.-]{1,61}[a-z0-9])(?:/(?P<prefix>.*))?")
+# S3 takes keys of 1,024 bytes, and a file's place in a sweep needs the rest.
+LONGEST_PREFIX = 500
 
 
 @dataclass(kw_only=True)
@@ -22,12 +27,9 @@ class Tracking(Section):
         if not 0 < len(self.experiment.strip()) <= 250:
             yield Problem("tracking.experiment is empty or too long.", "Give 1 to 250 characters.")
         uri = self.address(Path())
-        is_folder = uri.startswith("file:") or (
-            "://" not in uri and not uri.startswith("databricks")
-        )
-        if self.enabled and is_folder:
+        if self.enabled and (fault := _fault_in(uri)):
             yield Problem(
-                f"The tracking URI {uri} is a folder, which MLflow no longer supports as a store.",
+                f"The tracking URI {without_login(uri)} {fault}.",
                 "Set tracking.uri or MLFLOW_TRACKING_URI to sqlite:///PATH.db or http://HOST:PORT.",
             )
 
@@ -38,15 +40,68 @@ class Tracking(Section):
             or f"{SQLITE}{output_dir / STORE_NAME}"
         )
         database = local_database(uri)
-        return f"{SQLITE}{database}" if database else uri
+        return f"{SQLITE}{database}" if database else uri.rstrip("/")
 
 
 @dataclass(kw_only=True)
 class S3(Section):
     uri: str | None = None
 
+    def problems(self) -> Iterator[Problem]:
+        if not self.uri:
+            return
+        example = "as in s3.uri=s3://my-bucket/profiles/"
+        if not S3_URI.fullmatch(self.uri):
+            yield Problem(
+                f"s3.uri={self.uri} is not an S3 address.",
+                f"Give s3:// and a bucket of 3 to 63 lower-case letters, digits, dots and hyphens, "
+                f"{example}. A server other than AWS goes in AWS_ENDPOINT_URL.",
+            )
+            return
+        prefix = split_s3(self.uri)[1]
+        names = prefix.split("/")[:-1]
+        if (
+            {"", ".", ".."} & set(names)
+            or not prefix.isprintable()
+            or len(prefix.encode()) > LONGEST_PREFIX
+        ):
+            yield Problem(
+                f"The prefix in s3.uri={self.uri!r} cannot name a folder.",
+                f"Give up to {LONGEST_PREFIX} bytes of names with one / between them, {example}.",
+            )
+
+
+def split_s3(uri: str) -> tuple[str, str]:
+    """The bucket, and a prefix that is empty or ends in a slash."""
+    bucket, _, prefix = uri.removeprefix("s3://").partition("/")
+    return bucket, prefix and f"{prefix.removesuffix('/')}/"
+
 
 def local_database(uri: str) -> Path | None:
     return (
         Path(uri.removeprefix(SQLITE)).expanduser().absolute() if uri.startswith(SQLITE) else None
     )
+
+
+def without_login(uri: str) -> str:
+    """Names a store in messages and receipts. A database's options can hold a password too."""
+    return uri if local_database(uri) else re.sub(r"(?<=://).*@|\?[^@]*$", "", uri)
+
+
+def is_server(uri: str) -> bool:
+    return uri.startswith(("http://", "https://"))
+
+
+def _fault_in(uri: str) -> str | None:
+    if re.fullmatch(r"[\w.-]+:\d+", uri):
+        return "lacks http:// or https://"
+    if uri.startswith("file:") or ("://" not in uri and not uri.startswith("databricks")):
+        return "is a folder, which MLflow no longer supports as a store"
+    if is_server(uri):
+        try:
+            parts = urlsplit(uri)
+            if not parts.hostname or parts.port == 0:
+                return "names no server"
+        except ValueError:
+            return "has a bad host or port (in a password, write / as %2F, ? as %3F and # as %23)"
+    return None

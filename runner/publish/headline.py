@@ -47,11 +47,15 @@ def device(result: Result) -> str | None:
 
 
 def headline(result: Result) -> list[Figure]:
+    return [_figure(result, name) for name in headline_metrics(result)]
+
+
+def headline_metrics(result: Result) -> list[str]:
     metrics = result.metrics
     timings = [name for one in result.passes if not one.profiled for name in one.metrics]
     profiled = [name for name in FROM_PROFILE if metrics.get(name) or name in SHOWN_AT_ZERO]
     names = dict.fromkeys([result.primary_metric or "", *timings, *profiled])
-    return [_figure(result, name) for name in names if name in metrics]
+    return [name for name in names if name in metrics]
 
 
 def _figure(result: Result, name: str) -> Figure:

@@ -1,78 +1,205 @@
 """Publishes what one command ran, and says at its end how that went."""
 
 import shlex
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from runner import progress
-from runner.publish import tracking
-from runner.publish.destination import S3, Tracking
-from runner.publish.links import compare_link
-from runner.publish.store import Store
-from runner.publish.terminal import short_path
+from runner.errors import RunnerError
+from runner.publish import receipts, tracking
+from runner.publish.bucket import Bucket
+from runner.publish.database import DEFAULT_OUTPUTS
+from runner.publish.destination import S3, STORE_NAME, Tracking
+from runner.publish.failures import explain, is_about_folder
+from runner.publish.links import compare_link, run_link
+from runner.publish.receipts import Folder
+from runner.publish.routes import note_origin
+from runner.publish.store import Store, settings
+from runner.publish.terminal import inert, short_path
 from runner.record.folder import RunFolder
+from runner.record.locks import working_on
 from runner.record.sweep import SweepFolder
 from runner.secrets import Secrets
 
 NOT_PUBLISHED = 3
-DEFAULT_DATABASE = Path("outputs/mlflow.db")
+
+
+@dataclass(eq=False)
+class Outcome:
+    """How one destination fared. Once it is down it is left alone, or it would slow every job."""
+
+    name: str
+    taken: list[Folder] = field(default_factory=list)
+    down: RunnerError | None = None
+    refused: dict[Path, RunnerError] = field(default_factory=dict)
+
+    def attempt(self, folder: Folder, copy: Callable[[], bool]) -> None:
+        """`copy` returns whether there was anything to do."""
+        if self.down or folder.path in self.refused:
+            return
+        try:
+            if copy():
+                self.taken.append(folder)
+        except Exception as error:  # those of SQLAlchemy, requests and boto3 share no base class
+            if is_about_folder(error, folder.path):
+                self.refused[folder.path] = explain(error)
+            else:
+                self.down = explain(error)
+
+    def failures(self) -> Iterator[tuple[str, RunnerError]]:
+        if self.down:
+            yield "it", self.down
+        for path, error in self.refused.items():
+            yield short_path(path), error
+
+    @property
+    def runs(self) -> int:
+        return sum(isinstance(folder, RunFolder) for folder in self.taken)
 
 
 class Publisher:
-    """After one failure it tries no more: a server that is down would slow every job."""
+    """S3 comes first, so that the MLflow run can link to it. Neither waits for the other."""
 
     def __init__(self, where: Tracking, s3: S3, output_dir: str, secrets: Secrets) -> None:
         self.secrets = secrets
         self.store = None
         if where.enabled:
             self.store = Store(where.address(Path(output_dir).expanduser()), where.experiment)
-        self.failure: str | None = None
-        self.folder: Path | None = None
+        self.bucket = Bucket(s3.uri) if s3.uri else None
+        place = self.store and (
+            short_path(self.store.database) if self.store.database else self.store.name
+        )
+        self.to_mlflow = Outcome(f"MLflow at {place}")
+        self.to_s3 = Outcome(f"S3 at {self.bucket and self.bucket.uri}")
+        self.folder: Folder | None = None
         self.link: str | None = None
-        self._published: set[RunFolder] = set()
+        self._is_last_try = False
         self._parents: dict[SweepFolder, str] = {}
+        self._addresses: dict[SweepFolder, str] = {}
 
     def publish_run(self, run: RunFolder, sweep: SweepFolder | None = None) -> None:
-        self.folder = sweep.path if sweep else run.path
-        if self.store is None or self.failure or run in self._published:
-            return
-        progress.show_for_now("Logging to MLflow ...")
-        try:
-            if sweep and sweep not in self._parents:
-                self._parents[sweep] = tracking.open_parent(sweep, self.store)
-            tracking.publish(run, self.store, self._parents[sweep] if sweep else None)
-            self._published.add(run)
-        except Exception as error:  # MLflow passes on the errors of SQLAlchemy, requests and boto3
-            self.failure = str(error)
+        if self.store and self.folder != (sweep or run):
+            note_origin(sweep or run, self.secrets.hide(self.store.address))
+        was_down = [outcome for outcome in (self.to_s3, self.to_mlflow) if outcome.down]
+        self.copy_run(run, sweep)
+        for outcome in (self.to_s3, self.to_mlflow) if sweep and not self._is_last_try else ():
+            if outcome.down and outcome not in was_down:
+                cause = self.secrets.hide(f"{outcome.name}: {outcome.down.cause.rstrip('.')}")
+                progress.say(f"{cause}. The sweep goes on, and tries again at its end.")
 
     def publish_sweep(self, sweep: SweepFolder) -> None:
         """Unfinished jobs wait for the resume that completes them."""
+        self._is_last_try = True
+        self.to_s3.down = self.to_mlflow.down = None
         runs = [run for job in sweep.read().jobs if (run := sweep.of_job(job)).is_finished()]
         for run in runs:
             self.publish_run(run, sweep)
-        if self.store and sweep in self._parents and not self.failure:
+        if runs:
+            self.copy_sweep(sweep)
+            self.link = compare_link(runs)
+
+    def copy_run(self, run: RunFolder, sweep: SweepFolder | None = None) -> None:
+        self.folder = sweep or run
+        if self.store or self.bucket:
+            with self._publishing(run):
+                self.to_s3.attempt(run, lambda: self._upload(run, sweep))
+                self.to_mlflow.attempt(run, lambda: self._log_run(run, sweep))
+
+    def copy_sweep(self, sweep: SweepFolder) -> None:
+        """Its own files, after its jobs. The caller holds its lock."""
+        self.to_s3.attempt(sweep, lambda: self._upload(sweep, None))
+        self.to_mlflow.attempt(sweep, lambda: self._log_sweep(sweep))
+
+    def lacks(self, folder: Folder) -> bool:
+        """Whether a run or a sweep has still to reach one of the destinations."""
+        if self.bucket and not self.bucket.has(folder, self.bucket.address(folder)):
+            return True
+        return bool(self.store and not tracking.is_in(folder, self.store))
+
+    @contextmanager
+    def _publishing(self, run: RunFolder) -> Iterator[None]:
+        with ExitStack() as locks:
+            with suppress(OSError):  # a read-only folder can still be published
+                locks.enter_context(working_on(run.path))
             try:
-                tracking.close_parent(sweep, self.store, self._parents[sweep])
-                self.link = compare_link(runs)
-            except Exception as error:
-                self.failure = str(error)
+                yield
+            except KeyboardInterrupt:
+                progress.say(f"All is saved. To finish publishing: {self._sync_line()}")
+                raise
+            finally:
+                progress.show_for_now("")
+
+    def _upload(self, folder: Folder, sweep: SweepFolder | None) -> bool:
+        if self.bucket is None:
+            return False
+        if sweep and sweep not in self._addresses:
+            self._addresses[sweep] = self.bucket.address(sweep)
+        address = (
+            f"{self._addresses[sweep]}{folder.path.name}/" if sweep else self.bucket.address(folder)
+        )
+        if self.bucket.has(folder, address):
+            return False
+        progress.show_for_now("Uploading to S3 ...")
+        self.bucket.upload(folder, address)
+        return True
+
+    def _log_run(self, run: RunFolder, sweep: SweepFolder | None) -> bool:
+        if self.store is None or tracking.is_in(run, self.store, as_job=sweep is not None):
+            return False
+        progress.show_for_now("Logging to MLflow ...")
+        with settings():
+            tracking.publish(run, self.store, self._parent(sweep, self.store) if sweep else None)
+        return True
+
+    def _log_sweep(self, sweep: SweepFolder) -> bool:
+        if self.store is None or tracking.is_in(sweep, self.store):
+            return False
+        with settings():
+            tracking.close_parent(sweep, self.store, self._parent(sweep, self.store))
+        return True
+
+    def _parent(self, sweep: SweepFolder, store: Store) -> str:
+        if sweep not in self._parents:
+            self._parents[sweep] = tracking.open_parent(sweep, store)
+        return self._parents[sweep]
+
+    def _sync_line(self) -> str:
+        assert self.folder
+        flag = "" if self.store else "--no-mlflow "
+        return f"python -m runner sync {flag}{shlex.quote(short_path(self.folder.path))}"
 
     def finish(self) -> int:
         """The exit code."""
-        if self.store is None or self.folder is None:
+        if self.folder is None:
             return 0
-        if self.failure:
-            message = (
-                f"Error: All is saved, but MLflow did not take it: {self.failure[:500]}\n"
-                "Fix: When the store works again, run: "
-                f"python -m runner sync {shlex.quote(short_path(self.folder))}"
-            )
-            progress.say(self.secrets.hide(message))
-            return NOT_PUBLISHED
-        where = self.secrets.hide(self.store.uri)
-        if database := self.store.database:
-            other = "" if database == DEFAULT_DATABASE.absolute() else f" {short_path(database)}"
-            where = f"{short_path(database)}; to see it: python -m runner ui{other}"
-        progress.say(f"Logged to MLflow in {where}")
-        if self.link:
-            print(f"Side by side in MLflow: {self.link}")
-        return 0
+        if self.to_s3.taken and not self.to_s3.down:
+            progress.say(f"Uploaded to {receipts.read(self.folder.receipt, 's3').get('uri')}")
+        if self.store and self.to_mlflow.taken and not self.to_mlflow.down:
+            progress.say(f"Logged to MLflow in {self.where_to_look(self.folder)}")
+            if self.link:
+                print(f"Side by side in MLflow: {self.link}")
+        return self.report_failures(self._sync_line())
+
+    def where_to_look(self, folder: Folder | None = None) -> str:
+        assert self.store
+        database = self.store.database
+        if database is None:
+            return (self.store.server and folder and run_link(folder)) or self.store.name
+        is_default = database == (DEFAULT_OUTPUTS / STORE_NAME).absolute()
+        other = "" if is_default else f" {shlex.quote(short_path(database))}"
+        return f"{short_path(database)}; to see it: python -m runner ui{other}"
+
+    def report_failures(self, command: str) -> int:
+        """The exit code."""
+        exit_code = 0
+        for outcome in (self.to_s3, self.to_mlflow):
+            for what, error in outcome.failures():
+                message = (
+                    f"Error: All is saved, but {outcome.name} did not take {what}: "
+                    f"{error.cause.rstrip('.')}.\nFix: {error.fix}; then run: {command}"
+                )
+                progress.say(inert(self.secrets.hide(message)))
+                exit_code = NOT_PUBLISHED
+        return exit_code

@@ -1,121 +1,161 @@
-"""An MLflow store, opened so that a local one is safe to share and to move."""
+"""An MLflow store, local or not, behind a client that gives up in seconds."""
 
 import gc
 import os
 import shutil
 import sqlite3
-from contextlib import AbstractContextManager, closing, nullcontext
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
-from runner.publish.destination import SQLITE, local_database
-from runner.record.folder import MLFLOW_ARTIFACTS, write_atomically
+from runner import progress
+from runner.publish.database import Database
+from runner.publish.destination import is_server, local_database, without_login
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import RunInfo
 
-MLFLOW_DEFAULTS = {
+TIMEOUT, RETRIES = "MLFLOW_HTTP_REQUEST_TIMEOUT", "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_LOGGING_LEVEL": "CRITICAL",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    # MLflow's own retries wait over four minutes for a server that is down.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
+# MLflow's own settings wait over four minutes for a server that is down.
+IMPATIENT = {
+    TIMEOUT: "20",
+    RETRIES: "1",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
+    # For artifacts that MLflow's client sends to S3 itself.
+    "AWS_DEFAULTS_MODE": "standard",
+    "AWS_MAX_ATTEMPTS": "2",
+}
+FIRST_ANSWER_S = 5
+# A server answers an upload only once it has passed the file on to its own storage.
+SLOWEST_SERVER_BYTES_PER_S = 1e6
+# MLflow's client works without these, as in mlflow-skinny, and importing them is a third of a run.
+NOT_NEEDED = ("numpy", "pandas", "polars", "pyarrow", "scipy")
+
+_set_here: set[str] = set()
 
 
-def mlflow_variables() -> dict[str, str]:
-    """The user's own settings win."""
-    return {name: os.environ.get(name, value) for name, value in MLFLOW_DEFAULTS.items()}
+@contextmanager
+def settings(variables: dict[str, str] | None = None) -> Iterator[None]:
+    """MLflow is set through the environment, which later workloads must not inherit.
+
+    The user's own variables win.
+    """
+    before, set_outside = dict(os.environ), set(_set_here)
+    for name, value in (QUIET | IMPATIENT | (variables or {})).items():
+        if name not in before or name in _set_here:
+            os.environ[name] = value
+            _set_here.add(name)
+    try:
+        yield
+    finally:
+        _set_here.intersection_update(set_outside)
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update({name: before[name] for name in set_outside})
+
+
+@contextmanager
+def _importing_little() -> Iterator[None]:
+    hidden = [name for name in NOT_NEEDED if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    # Importing MLflow makes a million objects and no garbage: collecting only slows it.
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        for name in hidden:
+            del sys.modules[name]
 
 
 class Store:
+    """Use its client inside `settings()`."""
+
     def __init__(self, uri: str, experiment: str = "runner") -> None:
+        self.address = uri
         self.database = local_database(uri)
-        self.uri = f"{SQLITE}{quote(str(self.database))}" if self.database else uri
-        self.artifacts = self.database.with_name(MLFLOW_ARTIFACTS) if self.database else None
+        self.local = Database(self.database) if self.database else None
+        self.uri = self.local.uri if self.local else uri
+        self.name = without_login(uri)
+        # The address of its pages, if it has any.
+        self.server = self.name if is_server(uri) else None
         self.experiment = experiment
 
-    @property
-    def server(self) -> str | None:
-        """The address of its pages, without a login. None if it has no server."""
-        parts = urlsplit(self.uri)
-        if parts.scheme not in ("http", "https"):
-            return None
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+    def holds(self, run_id: str) -> bool:
+        """Whether a receipt that names this store is still true. A server's is taken on trust."""
+        if self.local is None:
+            return True
+        query = (
+            "SELECT 1 FROM runs WHERE run_uuid = ?"
+            " AND (end_time IS NOT NULL OR lifecycle_stage = 'deleted')"
+        )
+        try:
+            return bool(self.local.read(query, run_id))
+        except sqlite3.Error:
+            return False
 
     @cached_property
     def client(self) -> "MlflowClient":
-        os.environ.update(mlflow_variables())
-        # Importing MLflow makes a million objects and no garbage: collecting only slows it.
-        gc.disable()
-        try:
+        with settings(), _importing_little():
             from mlflow import MlflowClient
+            from mlflow.version import VERSION
 
-            with self._alone():
-                client = MlflowClient(self.uri)
-                if self.database:
-                    self.follow_move()
-                return client
-        finally:
-            gc.freeze()
-            gc.enable()
+            if self.local is None:
+                return MlflowClient(self.uri)
+            with self.alone():
+                self.local.create(VERSION, MlflowClient)
+                self.local.follow_move()
+                return MlflowClient(self.uri)
 
     @cached_property
     def experiment_id(self) -> str:
         """The experiment is created if need be."""
+        if self.local:
+            self.local.check_writable()
         client = self.client
-        with self._alone():
-            if found := client.get_experiment_by_name(self.experiment):
-                if found.lifecycle_stage == "deleted":
-                    client.restore_experiment(found.experiment_id)
-                return str(found.experiment_id)
-            location = self.artifacts.as_uri() if self.artifacts else None
-            kind = {"mlflow.experimentKind": "custom_model_development"}
-            return str(client.create_experiment(self.experiment, location, kind))
+        from mlflow.exceptions import MlflowException
 
-    def _alone(self) -> AbstractContextManager[object]:
-        """Processes that create or migrate one local store together corrupt each other's work."""
-        if self.database is None:
-            return nullcontext()
-        from filelock import FileLock
+        with self.alone():
+            with settings({TIMEOUT: str(FIRST_ANSWER_S), RETRIES: "0"}):
+                found = client.get_experiment_by_name(self.experiment)
+            if found is None:
+                location = self.local.artifacts.as_uri() if self.local else None
+                kind = {"mlflow.experimentKind": "custom_model_development"}
+                try:
+                    return str(client.create_experiment(self.experiment, location, kind))
+                except MlflowException:  # another machine may have been quicker
+                    if (found := client.get_experiment_by_name(self.experiment)) is None:
+                        raise
+            if found.lifecycle_stage == "deleted":
+                client.restore_experiment(found.experiment_id)
+            return str(found.experiment_id)
 
-        self.database.parent.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.database.with_name(f".{self.database.name}.lock"))
-
-    def follow_move(self) -> None:
-        """MLflow records where artifacts are by absolute path; a note says which path that was."""
-        assert self.database and self.artifacts
-        note = self.artifacts / f".{self.database.name}.location"
-        here = self.artifacts.as_uri()
-        before = note.read_text() if note.exists() else None
-        if before == here:
-            return
-        if before:
-            with closing(sqlite3.connect(self.database, timeout=30)) as database, database:
-                for table, column in (
-                    ("experiments", "artifact_location"),
-                    ("runs", "artifact_uri"),
-                ):
-                    database.execute(
-                        f"UPDATE {table}"
-                        f" SET {column} = :here || substr({column}, length(:before) + 1)"
-                        f" WHERE instr({column} || '/', :before || '/') = 1",
-                        {"here": here, "before": before},
-                    )
-        write_atomically(note, here)
+    def alone(self) -> AbstractContextManager[object]:
+        return self.local.alone() if self.local else nullcontext()
 
     def put(self, run: "RunInfo", folder: Path, files: list[Path]) -> None:
         """Each file keeps its place in `folder` among the run's artifacts."""
         root = urlsplit(run.artifact_uri)
         for file in files:
             place = file.relative_to(folder)
-            if self.database and root.scheme in ("", "file"):
+            if self.local and root.scheme in ("", "file"):
                 _link(file, Path(unquote(root.path)) / place)
-            else:
+                continue
+            progress.show_for_now(f"Logging to MLflow: {place}")
+            patience = int(IMPATIENT[TIMEOUT]) + file.stat().st_size / SLOWEST_SERVER_BYTES_PER_S
+            with settings({TIMEOUT: f"{patience:.0f}", RETRIES: "0"}):
                 inside = str(place.parent) if place.parent.name else None
                 self.client.log_artifact(run.run_id, str(file), inside)
 

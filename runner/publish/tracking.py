@@ -3,85 +3,144 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-import yaml
-
+from runner.publish import receipts
+from runner.publish.headline import headline_metrics
 from runner.publish.links import write_receipt
-from runner.publish.store import Store
+from runner.publish.receipts import Folder
+from runner.publish.store import RETRIES, Store, settings
 from runner.record.folder import RunFolder
 from runner.record.result import Result
-from runner.record.sweep import SweepFolder
+from runner.record.sweep import Sweep, SweepFolder
 from runner.record.values import flattened
 
 if TYPE_CHECKING:
-    from mlflow.entities import RunInfo
+    from mlflow.entities import Run
 
-RUN_ID_TAG = "runner.id"
+ID_TAG, EDITION_TAG, S3_TAG = "runner.id", "runner.edition", "runner.s3_uri"
+HEADLINE_TAG, PARENT_TAG = "runner.headline", "mlflow.parentRunId"
 MLFLOW_STATUS = {"ok": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 MOST_POINTS_IN_A_SERIES = 1000
 
 
-def publish(folder: RunFolder, store: Store, parent_id: str | None = None) -> None:
-    client = store.client
-    from mlflow.entities import Metric, Param, RunTag
+def is_in(folder: Folder, store: Store, as_job: bool = False) -> bool:
+    """By its receipt, and without importing MLflow."""
+    receipt = receipts.read(folder.receipt, "mlflow")
+    wanted = _receipt(folder, store)
+    return (
+        all(receipt.get(name) == fact for name, fact in wanted.items())
+        and (not as_job or bool(receipt.get("parent")))
+        and store.holds(receipt["run"])
+    )
 
-    result = folder.read_result()
+
+def publish(folder: RunFolder, store: Store, parent_id: str | None = None) -> None:
+    result, receipt = folder.read_result(), _receipt(folder, store)
     ended = _milliseconds(result.ended)
-    tags = {"mlflow.parentRunId": parent_id} if parent_id else {}
-    run = _find_or_create(store, result.id, result.name, result.started, tags)
-    if run.end_time not in (None, ended) and run.lifecycle_stage == "active":
-        # It was published unfinished, and has since been resumed.
-        client.set_tag(run.run_id, RUN_ID_TAG, f"{result.id}.superseded")
-        client.delete_run(run.run_id)
-        run = _find_or_create(store, result.id, result.name, result.started, tags)
-    if run.end_time is None and run.lifecycle_stage == "active":
-        params = flattened(yaml.safe_load(folder.config.read_bytes()))
-        points, facts = _points(folder, result), _tags(folder, result)
-        client.log_batch(
-            run.run_id,
-            # MLflow drops a point that it already has, given the same time.
-            metrics=[Metric(legal_name(name), value, ended, step) for name, value, step in points],
-            params=[Param(legal_name(name), _text(value)[:6000]) for name, value in params.items()],
-            tags=[RunTag(legal_name(name), text[:8000]) for name, text in facts.items()],
-        )
-        store.put(run, folder.path, folder.published_files())
-        client.set_terminated(run.run_id, MLFLOW_STATUS[result.status], ended)
-    write_receipt(folder.receipt, store.server, run.experiment_id, run.run_id)
+    params = {legal_name(name): value for name, value in flattened(folder.read_config()).items()}
+    points, facts = list(_points(folder, result)), _tags(folder, result)
+    links = {name: to for name, to in ((PARENT_TAG, parent_id), (S3_TAG, receipt["s3"])) if to}
+    tags = {legal_name(name): text[:8000] for name, text in facts.items()}
+    tags |= {EDITION_TAG: receipt["edition"], **links}
+
+    def is_current(run: "Run") -> bool:
+        # An early copy of a folder must not replace what the run went on to become.
+        is_later = result.status == "interrupted" and run.info.status in ("FINISHED", "FAILED")
+        return is_later or bool(run.data.tags.get(EDITION_TAG) == receipt["edition"])
+
+    run = _find_or_create(store, result, tags, is_current)
+    client, info = store.client, run.info
+    from mlflow.entities import Metric, Param
+
+    if info.lifecycle_stage == "active":
+        _set_missing(store, run, links)
+        if info.end_time is None:
+            client.log_batch(
+                info.run_id,
+                # MLflow drops a point that it already has, given the same time.
+                [Metric(legal_name(name), value, ended, step) for name, value, step in points],
+                [Param(name, _text(value)[:6000]) for name, value in params.items()],
+                synchronous=True,
+            )
+            store.put(info, folder.path, folder.published_files())
+            client.set_terminated(info.run_id, MLFLOW_STATUS[result.status], ended)
+    where = store.server, info.experiment_id, info.run_id
+    write_receipt(folder.receipt, *where, parent=parent_id, **receipt)
 
 
 def open_parent(folder: SweepFolder, store: Store) -> str:
-    sweep = folder.read()
     tags = {"mlflow.source.name": "runner", "runner.folder": str(folder.path)}
-    run = _find_or_create(store, sweep.id, sweep.name, sweep.started, tags)
+    run = _find_or_create(store, folder.read(), tags, lambda _: True).info
     write_receipt(folder.receipt, store.server, run.experiment_id, run.run_id)
     return str(run.run_id)
 
 
 def close_parent(folder: SweepFolder, store: Store, run_id: str) -> None:
-    run = store.client.get_run(run_id).info
-    if run.lifecycle_stage != "active":
-        return
-    store.put(run, folder.path, folder.published_files())
-    statuses = {folder.of_job(job).status() for job in folder.read().jobs}
-    status = "ok" if statuses == {"ok"} else "failed" if "failed" in statuses else "interrupted"
-    store.client.set_terminated(run_id, MLFLOW_STATUS[status])
+    run, receipt = store.client.get_run(run_id), _receipt(folder, store)
+    if run.info.lifecycle_stage == "active":
+        _set_missing(store, run, {S3_TAG: receipt["s3"]} if receipt["s3"] else {})
+        store.put(run.info, folder.path, folder.published_files())
+        jobs = [folder.of_job(job) for job in folder.read().jobs]
+        results = [job.read_result() for job in jobs if job.result.exists()]
+        statuses = [one.status for one in results]
+        is_ok = statuses.count("ok") == len(jobs)
+        status = "ok" if is_ok else "failed" if "failed" in statuses else "interrupted"
+        ended = max((_milliseconds(one.ended) for one in results), default=0)
+        store.client.set_terminated(run_id, MLFLOW_STATUS[status], ended or None)
+    write_receipt(folder.receipt, store.server, run.info.experiment_id, run_id, **receipt)
+
+
+def _receipt(folder: Folder, store: Store) -> dict[str, Any]:
+    """What a receipt says once this edition is whole in this store."""
+    uploaded = receipts.read(folder.receipt, "s3")
+    return {
+        # A local store may move, so it is asked and not named.
+        "store": None if store.local else store.name,
+        "edition": receipts.edition(folder),
+        "s3": uploaded["uri"] if uploaded.get("complete") else None,
+    }
 
 
 def _find_or_create(
-    store: Store, runner_id: str, name: str, started: str | None, tags: dict[str, str]
-) -> "RunInfo":
-    client, experiment = store.client, store.experiment_id
+    store: Store, record: Result | Sweep, tags: dict[str, str], is_current: Callable[["Run"], bool]
+) -> "Run":
+    """Leaves one active run for the record, or none if the user has deleted it."""
+    experiment, client = store.experiment_id, store.client
     from mlflow.entities import ViewType
 
-    found = client.search_runs([experiment], f"tags.`{RUN_ID_TAG}` = '{runner_id}'", ViewType.ALL)
-    if found:
-        return found[0].info
-    tags = {RUN_ID_TAG: runner_id, **tags}
-    return client.create_run(experiment, _milliseconds(started), tags, name).info
+    if not re.fullmatch(r"[\w-]+", record.id):
+        raise ValueError(f"its record has the id {record.id!r}")
+    with store.alone():
+        found = client.search_runs([experiment], f"tags.`{ID_TAG}` = '{record.id}'", ViewType.ALL)
+        current = min(
+            filter(is_current, found),
+            key=lambda run: (
+                run.info.lifecycle_stage != "active",
+                run.info.end_time is None,
+                run.info.run_id,
+            ),
+            default=None,
+        )
+        if current is None or current.info.lifecycle_stage == "active":
+            for run in found:
+                if run is not current and run.info.lifecycle_stage == "active":
+                    client.delete_run(run.info.run_id)
+        if current:
+            return current
+        # If only the answer were lost, asking again would create a second run.
+        with settings({RETRIES: "0"}):
+            started = _milliseconds(record.started)
+            return client.create_run(experiment, started, {ID_TAG: record.id, **tags}, record.name)
+
+
+def _set_missing(store: Store, run: "Run", tags: dict[str, str]) -> None:
+    for name, text in tags.items():
+        if run.data.tags.get(name) != text:
+            store.client.set_tag(run.info.run_id, name, text, synchronous=True)
 
 
 def legal_name(name: str) -> str:
@@ -119,6 +178,7 @@ def _tags(folder: RunFolder, result: Result) -> dict[str, str]:
         "runner.folder": str(folder.path),
         "runner.command": result.command or "",
         "runner.findings": ", ".join(finding.code for finding in result.findings),
+        HEADLINE_TAG: ", ".join(map(legal_name, headline_metrics(result))),
         "mlflow.source.name": "runner",
         "mlflow.source.git.commit": result.provenance.get("git.commit", ""),
         # Indented, so that Markdown shows users' text as it is.

@@ -1,10 +1,12 @@
 """The run folder: every file name in it, and how its files are written."""
 
 import csv
+import errno
 import io
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,17 +16,30 @@ from runner.record.result import Result, Row, Status, Tables
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # The folder beside a local MLflow store that holds its artifacts.
 MLFLOW_ARTIFACTS = "mlartifacts"
+# Room that a run sets aside, so that a pass can be recorded even if it filled the disk.
+RESERVE, RESERVE_BYTES = ".reserve", 10 << 20
+DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, content: str | bytes) -> None:
     """A reader, or a power cut, sees the old file or the new one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
-    with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        reserves = [folder / RESERVE for folder in path.parents if (folder / RESERVE).exists()]
+        if error.errno not in DISK_IS_FULL or not reserves:
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        reserves[0].unlink()
+        write_atomically(path, data)
 
 
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
@@ -138,6 +153,25 @@ class RunFolder(TableFolder):
     def of_pass(self, name: str) -> PassFolder:
         return PassFolder(self.path / "passes" / name)
 
+    def reserve_room(self) -> None:
+        """Raises if the disk is full."""
+        try:
+            with (self.path / RESERVE).open("ab") as file:
+                os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
+        except OSError as error:
+            self.release_room()
+            if error.errno in DISK_IS_FULL:
+                raise OSError(error.errno, error.strerror, str(self.path)) from None
+
+    def release_room(self) -> None:
+        (self.path / RESERVE).unlink(missing_ok=True)
+
+    def read_config(self) -> dict[str, Any]:
+        import yaml
+
+        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        return dict(yaml.load(self.config.read_bytes(), loader))
+
     def write_result(self, result: Result) -> None:
         write_json(self.result, result.to_json())
 
@@ -158,7 +192,10 @@ class RunFolder(TableFolder):
         files += [self.path / report.path for report in result.reports if not report.private]
         for one in result.passes:
             files += self.of_pass(one.name).published_files()
-        return [file for file in (*files, self.result) if file.is_file()]
+        # A record that was edited, or a link in the folder, must not publish anything else.
+        inside = os.path.realpath(self.path) + os.sep
+        files = [file for file in (*files, self.result) if file.is_file()]
+        return [file for file in files if os.path.realpath(file).startswith(inside)]
 
 
 def runs_under(path: Path) -> Iterator[RunFolder]:

@@ -1,6 +1,5 @@
 """Runs and sweeps read back from MLflow."""
 
-import os
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -8,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 from runner.analysis.comparison.sides import Side, as_job, read_index, read_run
 from runner.errors import RunnerError
 from runner.publish.links import write_receipt
-from runner.publish.store import Store
+from runner.publish.store import Store, settings
 from runner.record.folder import RunFolder
 from runner.record.sweep import SweepFolder
 
@@ -26,13 +25,13 @@ def read_stored(store: Store, run_id: str, scratch: Path) -> list[Side]:
             f"{run_id} looks like an MLflow run id, but there is no store at {store.database}.",
             NAME_THE_STORE,
         )
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     try:
-        return _read(store, run_id, scratch)
+        with settings():
+            return _read(store, run_id, scratch)
     except RunnerError:
         raise
     except Exception as error:  # MLflow passes on the errors of SQLAlchemy, requests and boto3
-        cause = f"MLflow at {store.server or store.uri} did not give run {run_id}"
+        cause = f"MLflow at {store.name} did not give run {run_id}"
         raise RunnerError(f"{cause}: {str(error)[:500]}", NAME_THE_STORE) from None
 
 

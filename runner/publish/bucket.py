@@ -1,0 +1,204 @@
+"""Copies a folder to S3. It needs only s3:PutObject, and goes on from where a failure left it."""
+
+import base64
+import io
+import math
+import mimetypes
+import os
+import re
+import time
+import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from runner import progress
+from runner.errors import RunnerError
+from runner.publish import receipts
+from runner.publish.destination import split_s3
+from runner.publish.receipts import Folder
+from runner.record.folder import RunFolder
+from runner.record.units import show
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+PART_BYTES = 8 << 20
+MOST_PARTS = 10_000
+THREADS = 6
+FIRST_ANSWER_S = 4
+PATIENCE_S = 15
+SAVE_EVERY_S = 2
+# S3 has dropped the parts, or finished the upload just before the receipt could say so.
+UPLOAD_IS_GONE = ("NoSuchUpload", "InvalidPart")
+
+
+@dataclass
+class Sent:
+    """The receipt of one folder."""
+
+    uri: str
+    edition: str
+    complete: bool = False
+    files: list[str] = field(default_factory=list)
+    # The multipart upload under way: its `key`, its `id`, and the `parts` that have arrived.
+    upload: dict[str, Any] = field(default_factory=dict)
+
+
+class Bucket:
+    def __init__(self, uri: str) -> None:
+        self.name, self.prefix = split_s3(uri)
+        self.uri = f"s3://{self.name}/{self.prefix}"
+
+    def address(self, folder: Folder) -> str:
+        """From the record, so that a folder that was renamed or copied goes to the same place."""
+        record = folder.read_result() if isinstance(folder, RunFolder) else folder.read()
+        started = (record.started or "")[:19].replace("T", "_").replace(":", "-")
+        name = re.sub(r"[^\w.-]+", "-", f"{started}_{record.name[:60]}_{record.id[:8]}", flags=re.A)
+        return f"{self.uri}{name}/"
+
+    def has(self, folder: Folder, address: str) -> bool:
+        return self._sent(folder, address).complete
+
+    def upload(self, folder: Folder, address: str) -> None:
+        """The last file, which says that the folder is whole, goes only after all the others."""
+        client, sent = self.client, self._sent(folder, address)
+        *first, last = folder.published_files()
+        prefix = split_s3(address)[1]
+
+        def key(file: Path) -> str:
+            return prefix + file.relative_to(folder.path).as_posix()
+
+        def save() -> None:
+            receipts.write(folder.receipt, "s3", asdict(sent))
+
+        def put(file: Path) -> None:
+            body = _checksummed(file.read_bytes())
+            client.put_object(Bucket=self.name, Key=key(file), ContentType=_kind(file), **body)
+            sent.files.append(key(file))
+
+        pool = ThreadPoolExecutor(THREADS)
+        try:
+            missing = [file for file in first if key(file) not in sent.files]
+            large = [file for file in missing if file.stat().st_size > PART_BYTES]
+            list(pool.map(put, [file for file in missing if file not in large]))
+            for file in large:
+                self._put_in_parts(file, key(file), sent, save, pool)
+            put(last)
+            sent = Sent(sent.uri, sent.edition, complete=True)
+        finally:
+            pool.shutdown(cancel_futures=True)
+            save()
+
+    def reach(self, seconds: float = FIRST_ANSWER_S) -> None:
+        """Raises unless the bucket is there. A role that may only write is refused a look at it."""
+        from botocore.exceptions import ClientError
+
+        try:
+            self._client(seconds, attempts=1).head_bucket(Bucket=self.name)
+        except ClientError as error:
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] == 404:
+                raise RunnerError(
+                    f"there is no bucket {self.name}", "Create the bucket, or correct its name"
+                ) from None
+
+    @cached_property
+    def client(self) -> "S3Client":
+        self.reach()
+        return self._client(PATIENCE_S, attempts=3)
+
+    def _client(self, seconds: float, attempts: int) -> "S3Client":
+        from botocore.config import Config
+
+        config = Config(
+            connect_timeout=seconds,
+            read_timeout=seconds,
+            retries={"mode": "standard", "total_max_attempts": attempts},
+        )
+        client: S3Client = self._session.client("s3", config=config)
+        return client
+
+    @cached_property
+    def _session(self) -> Any:
+        import boto3
+
+        return boto3.Session()
+
+    def _sent(self, folder: Folder, address: str) -> Sent:
+        fresh, earlier = (
+            Sent(address, receipts.edition(folder)),
+            receipts.read(folder.receipt, "s3"),
+        )
+        is_same = (earlier.get("uri"), earlier.get("edition")) == (fresh.uri, fresh.edition)
+        return Sent(**earlier) if is_same else fresh
+
+    def _put_in_parts(
+        self, file: Path, key: str, sent: Sent, save: Callable[[], None], pool: ThreadPoolExecutor
+    ) -> None:
+        from botocore.exceptions import ClientError
+
+        is_resumed = sent.upload.get("key") == key
+        if not is_resumed:
+            created = self.client.create_multipart_upload(
+                Bucket=self.name, Key=key, ContentType=_kind(file), ChecksumAlgorithm="CRC32"
+            )
+            sent.upload = {"key": key, "id": created["UploadId"], "parts": []}
+            save()
+        try:
+            self._send_parts(file, sent.upload, save, pool)
+        except ClientError as error:
+            if not (is_resumed and error.response["Error"]["Code"] in UPLOAD_IS_GONE):
+                raise
+            sent.upload = {}
+            self._put_in_parts(file, key, sent, save, pool)
+            return
+        sent.files.append(key)
+        sent.upload = {}
+        save()
+
+    def _send_parts(
+        self, file: Path, upload: dict[str, Any], save: Callable[[], None], pool: ThreadPoolExecutor
+    ) -> None:
+        size, parts = file.stat().st_size, upload["parts"]
+        part_size = max(PART_BYTES, math.ceil(size / MOST_PARTS))
+        count = math.ceil(size / part_size)
+        where = {"Bucket": self.name, "Key": upload["key"], "UploadId": upload["id"]}
+
+        def send(number: int) -> None:
+            with file.open("rb") as source:
+                body = _checksummed(os.pread(source.fileno(), part_size, (number - 1) * part_size))
+            tag = self.client.upload_part(PartNumber=number, **where, **body)["ETag"]
+            parts.append(
+                {"PartNumber": number, "ETag": tag, "ChecksumCRC32": body["ChecksumCRC32"]}
+            )
+
+        activity = f"Uploading {file.name} ({show(size, 'bytes')}) to S3"
+        progress.start(activity)
+        missing = set(range(1, count + 1)) - {part["PartNumber"] for part in parts}
+        sending = [pool.submit(send, number) for number in sorted(missing)]
+        saved = time.monotonic()
+        try:
+            for one in as_completed(sending):
+                one.result()
+                progress.show_for_now(f"{activity}: {len(parts) / count:.0%}")
+                if time.monotonic() - saved > SAVE_EVERY_S:
+                    save()
+                    saved = time.monotonic()
+        finally:
+            for one in sending:
+                one.cancel()
+        in_order = sorted(parts, key=lambda part: part["PartNumber"])
+        self.client.complete_multipart_upload(MultipartUpload={"Parts": in_order}, **where)
+
+
+def _checksummed(data: bytes) -> dict[str, Any]:
+    """S3 refuses a body that does not match. As a stream, a slow link does not time out."""
+    checksum = base64.b64encode(zlib.crc32(data).to_bytes(4, "big")).decode()
+    return {"Body": io.BytesIO(data), "ChecksumCRC32": checksum}
+
+
+def _kind(file: Path) -> str:
+    return mimetypes.guess_type(file.name)[0] or "application/octet-stream"

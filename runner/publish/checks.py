@@ -1,0 +1,119 @@
+"""Whether the destinations would take a run, found within a second and changing nothing."""
+
+import base64
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from runner.errors import RunnerError
+from runner.publish.bucket import Bucket
+from runner.publish.database import Database
+from runner.publish.destination import S3, Tracking, is_server, local_database, without_login
+from runner.publish.failures import explain
+from runner.publish.terminal import short_path
+from runner.record.result import Finding
+from runner.secrets import Secrets
+
+LIMIT_S = 0.9
+LATER = "Runs are saved meanwhile, and `python -m runner sync` publishes them later."
+
+
+def check_destinations(tracking: Tracking, s3: S3, output_dir: str | Path) -> list[Finding]:
+    """One finding a destination; `info` means that it is fine. None stops a run."""
+    checks: dict[str, tuple[str, Callable[[], str]]] = {}
+    uri = tracking.address(Path(output_dir).expanduser())
+    if tracking.enabled:
+        database = local_database(uri)
+        name = f"MLflow at {short_path(database) if database else without_login(uri)}"
+        checks["mlflow"] = name, lambda: _check_store(uri)
+    if s3.uri:
+        bucket = Bucket(s3.uri)
+        checks["s3"] = f"S3 at {bucket.uri}", lambda: _check_bucket(bucket)
+    answers: dict[str, str | RunnerError] = {}
+
+    def ask(code: str) -> None:
+        try:
+            answers[code] = checks[code][1]()
+        except Exception as error:  # boto3's, urllib's and sqlite's share no base class
+            answers[code] = explain(error)
+
+    # Name look-ups and the search for credentials obey no timeout, so they are left behind.
+    threads = [threading.Thread(target=ask, args=[code], daemon=True) for code in checks]
+    deadline = time.monotonic() + LIMIT_S
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(0, deadline - time.monotonic()))
+    secrets, findings = Secrets(os.environ, [uri], {}), []
+    for code, (name, _) in checks.items():
+        slow = RunnerError("it did not answer within a second", "It may only be far away")
+        answer = answers.get(code, slow)
+        if isinstance(answer, str):
+            findings.append(Finding(code, "info", f"{name} {answer}.", ""))
+        else:
+            message = secrets.hide(f"{name}: {answer.cause.rstrip('.')}.")
+            findings.append(Finding(code, "warning", message, f"{answer.fix}. {LATER}"))
+    return findings
+
+
+def server_status(uri: str, request: str, seconds: float) -> tuple[int, str]:
+    """The status and the start of the answer to one GET, logged in as MLflow's client would be."""
+    import ssl
+    from urllib.error import HTTPError
+    from urllib.request import Request, urlopen
+
+    parts, setting = urlsplit(uri), os.environ.get
+    user = unquote(parts.username or "") or setting("MLFLOW_TRACKING_USERNAME")
+    password = unquote(parts.password or "") or setting("MLFLOW_TRACKING_PASSWORD", "")
+    asked = Request(f"{without_login(uri)}/api/2.0/mlflow/{request}")
+    if user:
+        login = base64.b64encode(f"{user}:{password}".encode()).decode()
+        asked.add_unredirected_header("Authorization", f"Basic {login}")
+    elif token := setting("MLFLOW_TRACKING_TOKEN"):
+        asked.add_unredirected_header("Authorization", f"Bearer {token}")
+    trust = None
+    if parts.scheme == "https":
+        trust = ssl.create_default_context(cafile=setting("MLFLOW_TRACKING_SERVER_CERT_PATH"))
+    try:
+        with urlopen(asked, timeout=seconds, context=trust) as answer:
+            return answer.status, answer.read(1000).decode(errors="replace")
+    except HTTPError as error:
+        with error:
+            return error.code, error.read(1000).decode(errors="replace")
+
+
+def _check_store(uri: str) -> str:
+    if database := local_database(uri):
+        return _check_database(Database(database))
+    if not is_server(uri):
+        return "is not checked before a run"
+    status, text = server_status(uri, "experiments/search?max_results=1", LIMIT_S)
+    if status in (401, 403):
+        raise PermissionError(f"it refused the login with error code {status}")
+    if status != 200 or not text.lstrip().startswith("{"):
+        raise RunnerError(f"it does not answer as MLflow does (HTTP {status})", "Check the address")
+    return "answers"
+
+
+def _check_database(database: Database) -> str:
+    path = database.path
+    folder = next(one for one in path.parents if one.exists())
+    for one in filter(Path.exists, (folder, path)):
+        if not os.access(one, os.W_OK):
+            raise RunnerError(f"{one} cannot be written", "Make it writable, or set tracking.uri")
+    if not (path.exists() and path.stat().st_size):
+        return "will be created"
+    try:
+        ((runs,),) = database.read("SELECT count(*) FROM runs")
+    except sqlite3.Error as error:
+        raise RunnerError(str(error), "Move the file away, or set tracking.uri") from None
+    return f"holds {runs:,} run{'' if runs == 1 else 's'}"
+
+
+def _check_bucket(bucket: Bucket) -> str:
+    bucket.reach(LIMIT_S)
+    return "answers; only an upload shows whether it may be written"

@@ -1,0 +1,122 @@
+"""The file of a local MLflow store: safe to create, to share and to move."""
+
+import os
+import shutil
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from runner.cache import cache_root
+from runner.errors import RunnerError
+from runner.publish.destination import SQLITE, STORE_NAME
+from runner.record.folder import MLFLOW_ARTIFACTS, write_atomically
+
+DEFAULT_OUTPUTS = Path("outputs")
+WAIT_FOR_WRITER_S = 8
+# Another runner may be creating or migrating the store on a slow board.
+WAIT_FOR_RUNNER_S = 120
+
+
+@dataclass(frozen=True)
+class Database:
+    path: Path
+
+    @property
+    def uri(self) -> str:
+        return f"{SQLITE}{quote(str(self.path))}"
+
+    @property
+    def artifacts(self) -> Path:
+        return self.path.with_name(MLFLOW_ARTIFACTS)
+
+    @property
+    def _location_note(self) -> Path:
+        return self.artifacts / f".{self.path.name}.location"
+
+    def is_runners(self) -> bool:
+        return self._location_note.exists()
+
+    def read(self, query: str, *values: str) -> list[Any]:
+        """Looks without importing MLflow, and creates nothing."""
+        uri = f"{self.path.as_uri()}?mode=rw"  # a reader may have to undo a killed writer's work
+        with closing(sqlite3.connect(uri, WAIT_FOR_WRITER_S, uri=True)) as database:
+            return database.execute(query, values).fetchall()
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Processes that create or migrate one store together corrupt each other's work."""
+        from filelock import FileLock
+
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.path.with_name(f".{self.path.name}.lock"), WAIT_FOR_RUNNER_S):
+            yield
+
+    def check_writable(self) -> None:
+        """MLflow would wait longer, and bury the cause in SQL."""
+        if not self.path.exists():
+            return
+        try:
+            with closing(sqlite3.connect(self.path, WAIT_FOR_WRITER_S)) as database:
+                database.execute("BEGIN IMMEDIATE")
+        except sqlite3.Error as error:
+            fix = "Make the file and its folder writable"
+            if "locked" in str(error):
+                fix = "Close the program that holds it open for writing"
+            elif not isinstance(error, sqlite3.OperationalError):
+                fix = "Move the file away, so that a new store is made from the run folders"
+            raise RunnerError(str(error), fix) from None
+
+    def create(self, version: str, let_mlflow_create: Callable[[str], object]) -> None:
+        """All at once, since MLflow cannot go on from a store that it half made."""
+        if self.path.exists() and self.path.stat().st_size:
+            return
+        draft = Database(self.path.with_name(f".{self.path.name}.{os.getpid()}.draft"))
+        for stale in self.path.parent.iterdir():
+            if stale.name.startswith(f".{self.path.name}.") and ".draft" in stale.name:
+                stale.unlink()
+        Path(f"{self.path}-journal").unlink(missing_ok=True)
+        # MLflow's migrations take longer than all the rest of publishing, and always end alike.
+        empty = cache_root() / "mlflow" / f"empty-{version}.db"
+        if os.access(empty, os.R_OK):
+            shutil.copyfile(empty, draft.path)
+        else:
+            let_mlflow_create(draft.uri)
+            with suppress(OSError):
+                write_atomically(empty, draft.path.read_bytes())
+        with closing(sqlite3.connect(draft.path)) as database, database:
+            here = [self.artifacts.as_uri()]
+            database.execute("UPDATE experiments SET artifact_location = ?", here)
+        draft.path.replace(self.path)
+
+    def follow_move(self) -> None:
+        """MLflow records where artifacts are by absolute path; a note says which path that was."""
+        here = self.artifacts.as_uri()
+        before = self._location_note.read_text() if self.is_runners() else None
+        if before == here:
+            return
+        if before:
+            with closing(sqlite3.connect(self.path, WAIT_FOR_WRITER_S)) as database, database:
+                for table, column in (
+                    ("experiments", "artifact_location"),
+                    ("runs", "artifact_uri"),
+                ):
+                    database.execute(
+                        f"UPDATE {table}"
+                        f" SET {column} = :here || substr({column}, length(:before) + 1)"
+                        f" WHERE instr({column} || '/', :before || '/') = 1",
+                        {"here": here, "before": before},
+                    )
+        write_atomically(self._location_note, here)
+
+
+def database_for(folder: Path, holds_runs: bool) -> Path:
+    """The local store that serves `folder`, which is one run or sweep unless it `holds_runs`."""
+    for outputs in (folder, *folder.parents, folder / DEFAULT_OUTPUTS):
+        is_usual = outputs.name == DEFAULT_OUTPUTS.name and outputs.is_dir()
+        if is_usual or Database(outputs / STORE_NAME).is_runners():
+            return outputs / STORE_NAME
+    return (folder if holds_runs else DEFAULT_OUTPUTS.absolute()) / STORE_NAME

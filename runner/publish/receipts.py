@@ -1,0 +1,48 @@
+"""`published.json`: where a run or a sweep was meant to go, and how far it got.
+
+A receipt only saves work. Publishing without one finds what is already there, so a receipt that
+cannot be read or written stops nothing.
+"""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from runner.record.folder import RunFolder, write_json
+from runner.record.sweep import SweepFolder
+
+Part = Literal["origin", "mlflow", "s3"]
+Folder = RunFolder | SweepFolder
+
+
+def read(receipt: Path, part: Part) -> dict[str, Any]:
+    found = _parts(receipt).get(part)
+    return found if isinstance(found, dict) else {}
+
+
+def write(receipt: Path, part: Part, facts: dict[str, Any]) -> None:
+    parts = _parts(receipt)
+    if parts.get(part) != facts:
+        with suppress(OSError):
+            write_json(receipt, parts | {part: facts})
+
+
+def edition(folder: Folder) -> str:
+    """Changes when the record does, as when an interrupted run is resumed."""
+    if isinstance(folder, RunFolder):
+        files = [folder.result]
+    else:
+        files = [folder.index, *(folder.of_job(job).result for job in folder.read().jobs)]
+    digest = hashlib.sha256()
+    for file in filter(Path.exists, files):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _parts(receipt: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(receipt.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}

@@ -1,0 +1,62 @@
+"""Which MLflow store a folder belongs in, when it is published after its own command has ended."""
+
+import os
+import platform
+from pathlib import Path
+
+from runner.errors import RunnerError
+from runner.publish import receipts
+from runner.publish.database import database_for
+from runner.publish.destination import SQLITE, is_server, local_database, without_login
+from runner.publish.receipts import Folder
+from runner.secrets import MASK
+
+
+def note_origin(folder: Folder, store: str) -> None:
+    """The config alone does not say what the environment and the working folder made of it."""
+    origin = {"host": platform.node(), "folder": str(folder.path), "store": store}
+    receipts.write(folder.receipt, "origin", origin)
+
+
+def store_for(folder: Folder, configured: str | None, made_on: str | None, default: Path) -> str:
+    """`configured` is the run's `tracking.uri`, and `made_on` its host."""
+    origin = receipts.read(folder.receipt, "origin")
+    reached = receipts.read(folder.receipt, "mlflow").get("store")
+    from_environment = os.environ.get("MLFLOW_TRACKING_URI", "").rstrip("/")
+    if configured and not local_database(configured):
+        return _with_login(reached or configured.rstrip("/"), from_environment)
+    meant, own = origin.get("store", ""), local_store_of(folder)
+    if configured and own:
+        return f"{SQLITE}{own}"
+    if configured and not origin and made_on == platform.node():
+        return configured
+    if from_environment:
+        return from_environment
+    if reached or (meant and not local_database(meant)):
+        return _with_login(reached or meant, from_environment)
+    return f"{SQLITE}{own or default}"
+
+
+def local_store_of(folder: Folder) -> Path | None:
+    """The one it was made for. That path means nothing once the folder has moved."""
+    origin = receipts.read(folder.receipt, "origin")
+    has_stayed = (origin.get("host"), origin.get("folder")) == (platform.node(), str(folder.path))
+    return local_database(origin["store"]) if has_stayed else None
+
+
+def default_store(named: Path, units: list[Folder]) -> Path:
+    return database_for(named, holds_runs=not any(named.is_relative_to(u.path) for u in units))
+
+
+def _with_login(saved: str, from_environment: str) -> str:
+    """Passwords are never saved. A server can be given them in MLflow's variables."""
+    if without_login(saved) == without_login(from_environment):
+        return from_environment
+    if MASK not in saved:
+        return saved
+    if is_server(saved):
+        return without_login(saved)
+    raise RunnerError(
+        f"it is meant for {saved}, whose password was not saved.",
+        "Give the whole URI with --uri, or in MLFLOW_TRACKING_URI.",
+    )
