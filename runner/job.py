@@ -6,12 +6,15 @@ from collections.abc import Generator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runner import VERSION, progress
 from runner.analysis.context import RunContext
 from runner.errors import BAD_CONFIG, RunnerError, UsageError
 from runner.passes import run_pass
 from runner.plan import Plan, PlannedPass, make_plan
+from runner.platforms.advice import for_site
+from runner.platforms.gpu_lock import alone_on
 from runner.provenance import git_state
 from runner.record.folder import RunFolder, write_json
 from runner.record.locks import working_on
@@ -21,6 +24,9 @@ from runner.record.units import show
 from runner.recorder import Recorder
 from runner.request import Request
 
+if TYPE_CHECKING:
+    from runner.platforms.remote.job import RemoteJob
+
 NOT_TIMED = Finding(
     "not_timed",
     "info",
@@ -29,7 +35,11 @@ NOT_TIMED = Finding(
 )
 
 
-def job_for(request: Request, folder: RunFolder) -> "Job":
+def job_for(request: Request, folder: RunFolder) -> "Job | RemoteJob":
+    if request.config.platform.host:
+        from runner.platforms.remote.job import RemoteJob
+
+        return RemoteJob(request, folder)
     return Job(request, folder)
 
 
@@ -94,6 +104,8 @@ class Job:
         }
         record.add_conditions(facts)
         record.result.provenance |= {f"git.{k}": v for k, v in git_state(Path.cwd()).items()}
+        if plan.site.route:
+            progress.say(self.request.secrets.hide(plan.site.route))
         # The profiler comes first: only once it is installed can it refuse an option.
         if plan.profile:
             for install in plan.profile.installs:
@@ -101,7 +113,9 @@ class Job:
             plan.profile.prepare()
         for install in plan.installs:
             install.ensure(progress.say)
-        record.add_conditions(self.workload.prepare(plan.site, self.folder))
+        record.add_conditions(plan.site.provenance())
+        with alone_on(plan.site.machine.gpus):  # converting a model uses the GPU too
+            record.add_conditions(self.workload.prepare(plan.site, self.folder))
         write_json(self.folder.plan, self.request.secrets.hide(plan.to_json()))
 
     def _run_pass(self, planned: PlannedPass, record: Recorder) -> bool:
@@ -144,6 +158,8 @@ class Job:
             peak_dram_bytes_per_s=plan.site.peak_dram_bytes_per_s,
         )
         analysis = plan.profile.analyse(self.folder, result.reports, context)
+        compiles = self.workload.pinned_pair is not None
+        analysis.findings = [for_site(one, plan.site, compiles) for one in analysis.findings]
         record.note(analysis.findings + ([] if plan.config.repeats else [NOT_TIMED]))
         self.folder.write_tables(analysis.tables)
         result.provenance = analysis.provenance | result.provenance

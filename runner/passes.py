@@ -3,20 +3,24 @@
 import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from runner import progress
 from runner.drivers.rank import PROFILERS_VARIABLES
 from runner.logs import both_ends
 from runner.plan import Plan, PlannedPass
-from runner.processes import Outcome, Scratch, Stop, scratch_folder, supervise
+from runner.platforms import telemetry
+from runner.platforms.container import ENGINE_FAILED
+from runner.platforms.gpu_lock import alone_on
+from runner.platforms.telemetry import figures
+from runner.processes import Exit, Outcome, Scratch, Stop, scratch_folder, supervise
 from runner.profilers.base import Collected
 from runner.record.folder import PassFolder, write_atomically, write_json
 from runner.record.result import Analysis, Finding, Report, Status, has_error
 from runner.secrets import Secrets
-from runner.workloads.base import Finished
+from runner.workloads.base import Finished, read_events
 
 
 @dataclass
@@ -30,10 +34,16 @@ class PassResult:
 def run_pass(plan: Plan, planned: PlannedPass, secrets: Secrets, label: str) -> PassResult:
     folder = plan.folder.of_pass(planned.name)
     with scratch_folder() as scratch:
-        outcome = _execute(plan, planned, secrets, scratch, _ticker(label, folder))
+        machine = plan.site.machine
+        # A profiled pass gives no timings, and so no energy.
+        watched_machine = replace(machine, gpus=()) if planned.capture else machine
+        with alone_on(machine.gpus), telemetry.watching(watched_machine) as watched:
+            outcome = _execute(plan, planned, secrets, scratch, _ticker(label, folder))
         log = secrets.hide(both_ends(scratch.output))
         write_atomically(folder.log, log)
         wrapper_log = secrets.hide(both_ends(scratch.wrapper_output))
+        if plan.site.container and not outcome.workload and outcome.wrapper_code == ENGINE_FAILED:
+            raise plan.site.container.failure(wrapper_log)
         collected = Collected()
         if plan.profile and planned.capture:
             if plan.site.ranks > 1:
@@ -51,6 +61,7 @@ def run_pass(plan: Plan, planned: PlannedPass, secrets: Secrets, label: str) -> 
             pass
         elif outcome.workload and not outcome.workload.stopped:
             analysis = _read(plan, planned, outcome, log, scratch.output)
+            _add_telemetry(analysis, watched, outcome.workload, plan, folder)
         elif not has_error(collected.findings):
             analysis.findings.append(_stopped_from_outside(planned, wrapper_log))
     analysis.findings += collected.findings
@@ -74,7 +85,9 @@ def _execute(
     launch = planned.launch
     for path, content in launch.files.items():
         write_json(Path(path), content)
-    env = {**os.environ, **plan.site.variables, **launch.env}
+    contained = plan.contained(planned)
+    inherited = contained.container.variables if contained else os.environ
+    env = {**inherited, **plan.site.variables, **launch.env}
     command, prefix = launch.command, plan.prefix(planned)
     wrapper_env = {}
     if planned.capture:
@@ -87,16 +100,39 @@ def _execute(
         wrapper_env["TMPDIR"] = str(scratch.path)
     if plan.site.ranks > 1:
         command, prefix, wrapper_env = plan.config.ranks.wrap(prefix, command), [], {}
-    return supervise(
-        command,
-        launch.cwd,
-        env,
-        scratch=scratch,
-        wrapped=prefix + scratch.launcher,
-        wrapper_env=wrapper_env,
-        timeout=plan.config.options.timeout,
-        on_tick=on_tick,
-    )
+    wrapped, find_container = prefix + scratch.launcher, None
+    with ExitStack() as stack:
+        if contained:
+            started_by = contained.started_by(scratch.path, wrapper_env, env)
+            engine, find_container = stack.enter_context(started_by)
+            command, wrapped = contained.inside(command), engine + contained.inside(wrapped)
+            wrapper_env = dict(os.environ)
+        return supervise(
+            command,
+            launch.cwd,
+            env,
+            scratch=scratch,
+            wrapped=wrapped,
+            wrapper_env=wrapper_env,
+            timeout=plan.config.options.timeout,
+            on_tick=on_tick,
+            find_container=find_container,
+        )
+
+
+def _add_telemetry(
+    analysis: Analysis, watched: figures.Watched, ended: Exit, plan: Plan, folder: PassFolder
+) -> None:
+    if not (watched.readings or watched.findings):
+        return
+    process = (ended.started, ended.started + ended.wall_time_s)
+    sensed = figures.analyse(watched, figures.Timed.of(read_events(folder), process), ended.started)
+    # Other nodes' GPUs are out of sight.
+    is_whole = plan.site.ranks <= len(plan.site.machine.gpus)
+    if is_whole and not has_error(analysis.findings):
+        analysis.metrics |= sensed.metrics
+    analysis.findings += sensed.findings
+    analysis.tables |= sensed.tables
 
 
 def _read(plan: Plan, planned: PlannedPass, outcome: Outcome, log: str, output: Path) -> Analysis:

@@ -1,13 +1,17 @@
 """What a job will do, settled before anything is installed or started."""
 
 import shlex
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from runner.config.schema import Config
 from runner.errors import RunnerError
 from runner.installs import Install
+from runner.platforms.contained import Contained
 from runner.platforms.platform import Site
+from runner.platforms.route import site_for
+from runner.profilers import nsight
 from runner.profilers.base import Capture, Profile
 from runner.record.folder import RunFolder
 from runner.workloads.base import Launch
@@ -35,10 +39,26 @@ class Plan:
             return self.profile.prefix(planned.capture, self.folder)
         return []
 
+    def contained(self, planned: PlannedPass) -> Contained | None:
+        if not self.site.container:
+            return None
+        profile = self.profile if planned.capture else None
+        return Contained(
+            self.site.container,
+            Path(planned.launch.cwd),
+            self.folder.path,
+            [folder for tool in profile.tools for folder in nsight.folders(tool)]
+            if profile
+            else [],
+            profile is not None and profile.needs_admin,
+        )
+
     def command(self, planned: PlannedPass) -> list[str]:
         """As the user would type it, without the runner's own go-betweens."""
         command = planned.launch.command
-        return self.config.ranks.prefix(command) + self.prefix(planned) + command
+        contained = self.contained(planned)
+        start = contained.words("runner-ID", []) if contained else self.config.ranks.prefix(command)
+        return start + self.prefix(planned) + command
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -52,6 +72,9 @@ class Plan:
 
     def describe(self) -> str:
         lines = [f"Would run on {self.site.device} and record in {self.folder.path}"]
+        if (board := self.site.machine.board) and board.jetpack:
+            lines.append(f"{'Assuming' if board.assumed else 'On'} JetPack {board.jetpack.version}")
+        lines += filter(None, [self.site.route])
         for install in self.installs:
             verb = "Already installed:" if install.done else "Would install"
             lines.append(f"{verb} {install.description} in {install.folder}")
@@ -66,9 +89,9 @@ class Plan:
 def make_plan(config: Config, folder: RunFolder) -> Plan:
     """Raises, having changed nothing, if the job cannot run on this machine."""
     workload = config.workload
-    site = replace(config.platform.site(workload.device), ranks=config.ranks.count)
+    site = site_for(config)
     profile = config.profiler.check(workload, site)
-    installs = workload.check(site) + (profile.installs if profile else [])
+    installs = site.image_installs() + workload.check(site) + (profile.installs if profile else [])
     missing = [install.description for install in installs if not install.done]
     if missing and not config.options.install and not config.options.dry_run:
         raise RunnerError(

@@ -2,12 +2,15 @@
 
 import json
 import os
+import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +18,7 @@ from typing import Literal
 
 from runner.drivers import launch
 from runner.errors import RunnerError
+from runner.record.locks import LOCK, is_in_use, working_on
 
 TICK_S = 1.0
 # How long a profiler may go on after the workload has ended, if it uses no CPU meanwhile.
@@ -53,6 +57,30 @@ def capture(
             "Run it by hand to see what it waits for.",
             "tool_hung",
         ) from None
+
+
+@contextmanager
+def lines_of(command: list[str], env: Mapping[str, str]) -> Iterator[Iterable[str]]:
+    """The output of a monitor that runs until the block ends; none if it cannot be started."""
+    try:
+        monitor = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            encoding="utf-8",
+            errors="replace",
+            env=env,
+            start_new_session=True,
+        )
+    except OSError:
+        yield ()
+        return
+    try:
+        yield monitor.stdout or ()
+    finally:
+        os.killpg(monitor.pid, signal.SIGKILL)
+        monitor.wait()
 
 
 @dataclass(frozen=True)
@@ -104,16 +132,42 @@ class Scratch:
         return [sys.executable, "-I", "-S", launch.__file__, str(self.path)]
 
 
-@contextmanager
-def scratch_folder() -> Iterator[Scratch]:
+def _scratch_root() -> Path:
     # /tmp is often held in memory, and a workload may print gigabytes.
     on_disk = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
-    with tempfile.TemporaryDirectory(
-        prefix="runner-", dir="/var/tmp" if on_disk else None, ignore_cleanup_errors=True
-    ) as path:
+    return Path("/var/tmp" if on_disk else tempfile.gettempdir())
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Scratch]:
+    with (
+        tempfile.TemporaryDirectory(
+            prefix=_scratch_prefix(), dir=_scratch_root(), ignore_cleanup_errors=True
+        ) as path,
+        working_on(Path(path)),
+    ):
         scratch = Scratch(Path(path))
         scratch.output.touch()
         yield scratch
+
+
+def _scratch_prefix() -> str:
+    # A cluster's nodes may share the folder, and not see each other's locks.
+    return f"runner-{zlib.crc32(os.uname().nodename.encode()) % 0x10000:04x}-"
+
+
+def remove_abandoned_scratch() -> None:
+    """That of killed runners, which holds their workload's output with no secret masked."""
+    for path in _scratch_root().glob(f"{_scratch_prefix()}*"):
+        with suppress(OSError):
+            is_ours = path.lstat().st_uid == os.geteuid() and (path / LOCK).exists()
+            if is_ours and Scratch(path).output.exists() and not is_in_use(path):
+                import psutil
+
+                # Its profiler may still be writing the report.
+                commands = (one.info["cmdline"] or [] for one in psutil.process_iter(["cmdline"]))
+                if not any(str(path) in words for words in commands):
+                    shutil.rmtree(path)
 
 
 def supervise(
@@ -126,11 +180,13 @@ def supervise(
     wrapper_env: Mapping[str, str],
     timeout: float | None,
     on_tick: Callable[[float, Stop | None], None],
+    find_container: Callable[[], int | None] | None = None,
 ) -> Outcome:
     """Runs `command` through `wrapped`, which ends in `scratch.launcher`, and leaves no process.
 
     The wrapper is never signalled first: the workload is stopped, so a profiler ends as usual and
-    writes its report. A second interruption kills everything.
+    writes its report. A second interruption kills everything. `find_container` gives the first
+    process of a container, which under Docker is no descendant of ours.
     """
     import psutil
 
@@ -144,8 +200,11 @@ def supervise(
         return set(psutil.Process().children(recursive=True)) - strangers
 
     def cpu_seconds() -> float:
-        total = 0.0
-        for process in ours():
+        total, processes = 0.0, ours()
+        with suppress(psutil.Error):
+            if find_container and (pid := find_container()):
+                processes |= {psutil.Process(pid), *psutil.Process(pid).children(recursive=True)}
+        for process in processes:
             with suppress(psutil.Error):
                 total += sum(process.cpu_times()[:2])
         return total

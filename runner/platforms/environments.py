@@ -1,23 +1,17 @@
 """The interpreter that a workload runs in: built with uv from the pins, or the user's own."""
 
-import hashlib
-import json
 import os
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
-
-from runner.cache import cache_root, discard
+from runner.cache import discard
 from runner.errors import RunnerError, UsageError
 from runner.installs import Install
 from runner.logs import tail
-from runner.platforms.machine import dotted, parse_version
+from runner.platforms.pins import OWN_INTERPRETER, Build, build_for, chip_number
 from runner.platforms.platform import Site
-from runner.processes import capture
-
-OWN_INTERPRETER = "install it yourself and set workload.python"
+from runner.processes import capture, scratch_folder
 
 
 @dataclass(frozen=True)
@@ -26,19 +20,10 @@ class Environment:
     install: Install | None = None
 
 
-@dataclass(frozen=True)
-class Build:
-    """One entry of a pins file."""
-
-    python: str
-    packages: list[str]
-    gigabytes: float | None = None
-    cuda: str | None = None
-    options: list[str] = field(default_factory=list)
-
-
-def users_environment(python: str) -> Environment:
+def users_environment(python: str, site: Site) -> Environment:
     """`python` is an interpreter, its name on PATH, or its environment's folder."""
+    if site.container:
+        return Environment(site.container.which(python))
     path = Path(python).expanduser()
     found = shutil.which(path / "bin" / "python" if path.is_dir() else os.path.expanduser(python))
     if not found:
@@ -50,13 +35,15 @@ def users_environment(python: str) -> Environment:
     return Environment(Path(found).absolute())
 
 
-def importable(python: Path, modules: list[str]) -> set[str]:
+def importable(python: Path, modules: list[str], site: Site) -> set[str]:
     """Which of these top-level modules the interpreter has, without the cost of importing them."""
     script = (
         "import sys, importlib.util as u; sys.path[:] = filter(None, sys.path); "
         "print(sys.version_info >= (3, 8), *filter(u.find_spec, sys.argv[1:]))"
     )
-    answer = capture([python, "-c", script, *modules], timeout=60)
+    if not site.can_run_helpers:
+        return set(modules)
+    answer = site.run([python, "-c", script, *modules], timeout=60)
     if "True" not in answer.stdout.split():
         raise RunnerError(
             f"{python} does not run as Python 3.8 or later. {tail(answer.stderr, 3)}",
@@ -67,60 +54,57 @@ def importable(python: Path, modules: list[str]) -> set[str]:
 
 
 def pinned_environment(name: str, site: Site) -> Environment:
-    build = _build_for(name, site)
-    content = [site.machine.architecture, build.python, build.packages, build.options]
-    digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]
-    folder = cache_root() / "environments" / f"{name}-{digest}"
+    """In a container, the image's own interpreter."""
+    if site.container:
+        return Environment(Path("python3"))
+    build = build_for(name, site)
+    folder = build.folder(name, site)
     python = folder / "bin" / "python"
     if python.is_symlink() and not python.exists():
         discard(folder)  # the Python that it was made from has been removed
     size = f" (about {build.gigabytes:g} GB)" if build.gigabytes else ""
-    description = " ".join([*build.packages, *build.options]) + size
-    return Environment(python, Install(description, folder, lambda: _create(build, folder)))
+    description = " ".join([*build.packages, *build.options, *build.index_options(site)]) + size
+    if build.from_source:
+        description += f", then {' '.join(build.from_source)} from source, with CUDA operators"
+    return Environment(python, Install(description, folder, lambda: _create(build, folder, site)))
 
 
-def _build_for(name: str, site: Site) -> Build:
-    try:
-        pins = yaml.safe_load(site.pins.read_bytes()) if site.pins else {}
-        builds = [Build(**entry) for entry in pins.get(name, [])]
-    except (OSError, yaml.YAMLError, TypeError, AttributeError) as error:
-        raise UsageError(
-            f"Could not read the pins in {site.pins}: {error}",
-            "Start from a copy of conf/platform/pins/x86.yaml.",
-        ) from None
-    driver = site.machine.cuda or ()
-    for build in builds:
-        if build.cuda and site.on_gpu and parse_version(str(build.cuda)) <= driver:
-            return build
-        if not build.cuda and not site.on_gpu:
-            return build
-    if site.on_gpu and any(build.cuda for build in builds):
-        raise RunnerError(
-            f"This driver supports CUDA {dotted(driver)}, older than any pinned {name} needs.",
-            f"Update the driver, or {OWN_INTERPRETER}.",
-            "driver_too_old",
-        )
-    raise RunnerError(
-        f"There are no pins for {name} on {site.machine.architecture} ({site.device}).",
-        f"Set platform.pins, or {OWN_INTERPRETER}.",
-        "no_pins",
-    )
-
-
-def _create(build: Build, folder: Path) -> None:
+def why_unavailable(build: Build, site: Site) -> str | None:
+    """Asks the index for the pinned wheels, and installs nothing."""
     from uv import find_uv_bin
 
-    python = folder / "bin" / "python"
-    # Without bytecode, a framework can take twice as long to start.
-    install = ["pip", "install", "--python", str(python), "--compile-bytecode"]
-    for arguments in (
-        ["venv", "--no-project", "--allow-existing", "--python", build.python, str(folder)],
-        [*install, *build.options, *build.packages],
-    ):
-        done = capture([find_uv_bin(), *arguments], cwd=folder)
-        if done.returncode:
+    with scratch_folder() as scratch:
+        wanted = scratch.path / "requirements.in"
+        wanted.write_text("\n".join(build.requirements(site)))
+        options = [*build.options, *build.index_options(site), "--only-binary=:all:"]
+        command = [find_uv_bin(), "pip", "compile", "--python", build.python, *options, str(wanted)]
+        patience = {"UV_HTTP_TIMEOUT": "15", "UV_HTTP_RETRIES": "1", "NO_COLOR": "1"}
+        done = capture(command, env=os.environ | patience, cwd=scratch.path)
+    return " ".join(tail(done.stderr, 4).split())[:400] if done.returncode else None
+
+
+def _create(build: Build, folder: Path, site: Site) -> None:
+    from uv import find_uv_bin
+
+    def uv(arguments: list[str], variables: dict[str, str]) -> None:
+        env = os.environ | site.variables | variables
+        if (done := capture([find_uv_bin(), *arguments], env=env, cwd=folder)).returncode:
+            names = " ".join([*build.packages, *build.from_source])
+            toolkit = "that nvcc and g++ are installed, " if variables else ""
             raise RunnerError(
-                f"Could not install {' '.join(build.packages)}:\n{tail(done.stderr)}",
-                f"Check the network and the free disk space, or {OWN_INTERPRETER}.",
+                f"Could not install {names}:\n{tail(done.stderr)}",
+                f"Check {toolkit}the network and the free disk space, or {OWN_INTERPRETER}.",
                 "install_failed",
             )
+
+    # Without bytecode, a framework can take twice as long to start.
+    install = ["pip", "install", "--python", str(folder / "bin" / "python"), "--compile-bytecode"]
+    install += [*build.options, *build.index_options(site)]
+    uv(["venv", "--no-project", "--allow-existing", "--python", build.python, str(folder)], {})
+    uv([*install, *build.requirements(site)], {})
+    if build.from_source:
+        values = {"packages": next(folder.glob("lib/*/site-packages")), "chip": chip_number(site)}
+        variables = {name: one.format(**values) for name, one in build.build_variables.items()}
+        sources = [f"--no-binary={one.partition('==')[0]}" for one in build.from_source]
+        # uv's cache does not tell apart wheels that were built with other variables.
+        uv([*install, "--no-cache", *sources, *build.from_source], variables)

@@ -5,11 +5,29 @@ import platform
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runner.errors import UsageError
 
+if TYPE_CHECKING:
+    from runner.platforms.jetson import Board
+
 Version = tuple[int, ...]
+
+CONTAINER_MARKS = (".dockerenv", "run/.containerenv", ".singularity.d", "run/secrets/kubernetes.io")
+NO_GPU = ("", "-1", "NoDevFiles")
+
+
+def text_of(path: Path) -> str:
+    """One of the system's files; nothing if it is absent or not ours to read."""
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def in_container(root: Path = Path("/")) -> bool:
+    return any((root / mark).exists() for mark in CONTAINER_MARKS)
 
 
 def parse_version(text: str) -> Version:
@@ -37,9 +55,12 @@ class Machine:
     cuda: Version | None = None
     # Why NVIDIA's driver, though installed, could not be used.
     driver_fault: str | None = None
+    board: "Board | None" = None
 
     def provenance(self) -> dict[str, str]:
         cpu = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+        versions = text_of(Path("/usr/local/cuda/version.json"))
+        toolkit = re.search(r'"cuda"\s*:[^}]*"version"\s*:\s*"(.*?)"', versions)
         facts = {
             "host": platform.node(),
             "architecture": self.architecture,
@@ -48,19 +69,27 @@ class Machine:
             "cpu.cores": len(os.sched_getaffinity(0)),
             "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
             "gpu": ", ".join(gpu.name for gpu in self.gpus),
-            "gpu.uuid": ", ".join(gpu.uuid for gpu in self.gpus),
+            "gpu.uuid": None if self.board else ", ".join(gpu.uuid for gpu in self.gpus),
             "gpu.capability": ", ".join(dotted(gpu.capability) for gpu in self.gpus),
             "driver": self.driver,
             "driver.cuda": self.cuda and dotted(self.cuda),
+            "cuda.version": toolkit and toolkit[1],
+            "in_container": in_container() and "true",
+            **(self.board.provenance() if self.board else {}),
         }
         return {name: str(value) for name, value in facts.items() if value}
 
 
 def detect(selection: str | None = None) -> Machine:
     """`selection` is as in CUDA_VISIBLE_DEVICES, with indices in nvidia-smi's order."""
-    import pynvml
+    from runner.platforms.jetson import find_board
 
     architecture = platform.machine()
+    if board := find_board():
+        return board.machine(architecture, selection not in NO_GPU)
+
+    import pynvml
+
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
@@ -107,4 +136,4 @@ def _selected_gpus(nvml: Any, selection: str | None) -> tuple[Gpu, ...]:
     if selection is None:
         return tuple(cards)
     words = [word.strip() for word in selection.split(",")]
-    return tuple(named(word) for word in words if word not in ("", "-1", "NoDevFiles"))
+    return tuple(named(word) for word in words if word not in NO_GPU)

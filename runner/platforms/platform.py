@@ -1,15 +1,20 @@
 """The `platform` config, and the site that it becomes on a machine."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from subprocess import CompletedProcess
 from typing import Any
 
-from runner.config.section import Problem, Section, comma_separated, one_of
+from runner.config.section import Problem, Section, comma_separated, one_of, within
 from runner.errors import RunnerError
-from runner.platforms.machine import Machine, detect
-from runner.shipped import CONF
+from runner.installs import Install
+from runner.platforms.container import ENGINES, Container
+from runner.platforms.jetson import PINS, as_asked
+from runner.platforms.machine import NO_GPU, Machine, detect
+from runner.processes import capture
 
 
 @dataclass(frozen=True)
@@ -24,10 +29,42 @@ class Site:
     variables: dict[str, str]
     peak_dram_bytes_per_s: float | None = None
     ranks: int = 1
+    # In place of the pinned package index.
+    index: str | None = None
+    # Where the workload runs, if not on the machine itself; and where its model is prepared.
+    container: Container | None = None
+    preparing_container: Container | None = None
+    # Why, if the runner chose between wheels and an image.
+    route: str | None = None
 
     @property
     def device(self) -> str:
         return "cuda" if self.on_gpu else "cpu"
+
+    def run(
+        self, command: Sequence[str | Path], cwd: Path | None = None, timeout: float | None = None
+    ) -> CompletedProcess[str]:
+        """A helper, started where the workload will be."""
+        if self.container:
+            return self.container.run(command, self.variables, cwd, timeout)
+        return capture(command, timeout, os.environ | self.variables, cwd)
+
+    def provenance(self) -> dict[str, str]:
+        """Once the images have been pulled."""
+        facts: dict[str, str] = {}
+        for key, one in (("image", self.container), ("prepare_image", self.preparing_container)):
+            if one:
+                facts |= {key: one.image, f"{key}.sha256": one.image_id() or ""}
+        return facts
+
+    def image_installs(self) -> list[Install]:
+        containers = filter(None, [self.container, self.preparing_container])
+        return [install for container in containers for install in container.installs()]
+
+    @property
+    def can_run_helpers(self) -> bool:
+        """Before anything is installed."""
+        return self.container is None or self.container.was_present
 
 
 @dataclass(kw_only=True)
@@ -35,23 +72,46 @@ class Platform(Section):
     name: str
     gpus: Any = None
     pins: str | None = None
+    index: str | None = None
+    jetpack: str | None = None
+    dram_gb_per_s: float | None = None
+    host: str | None = None
+    image: str | None = None
+    prepare_image: str | None = None
+    engine: str | None = None
+    inputs: list[str] = field(default_factory=list)
+    env: list[str] = field(default_factory=list)
 
     def problems(self) -> Iterator[Problem]:
-        yield from one_of("platform.name", self.name, ("auto", "x86"))
+        yield from one_of("platform.name", self.name, ("auto", "x86", "orin"))
+        yield from one_of("platform.engine", self.engine, ENGINES)
+        yield from within("platform.dram_gb_per_s", self.dram_gb_per_s, 1, 100_000)
+        for key in ("host", "image", "prepare_image"):
+            name = getattr(self, key)
+            if name is not None and not re.fullmatch(r"\w[\w.:/@%+\[\]-]*", name):
+                tool = "ssh, as in me@orin" if key == "host" else "docker run"
+                fix = f"Give one name, as you would to {tool}; it takes no options."
+                yield Problem(f"platform.{key} cannot be {name!r}.", fix)
+        if self.image and self.prepare_image:
+            cause = "platform.prepare_image is for measuring on the host; platform.image is not."
+            yield Problem(cause, "Drop one of them.")
+        for name in self.inputs:
+            if not (self.host or os.path.exists(os.path.expanduser(name))):
+                yield Problem(f"platform.inputs names {name}, which is not there.", "Check it.")
+        if any("=" in name for name in self.env):
+            yield Problem("platform.env takes names only.", "Export the values in your shell.")
 
-    def site(self, device: str) -> Site:
+    def forwarded(self) -> dict[str, str]:
+        return {name: os.environ[name] for name in self.env if name in os.environ}
+
+    def site(self, device: str, dry_run: bool = False) -> Site:
         """`device` is the workload's: auto, cuda or cpu."""
         selection = os.environ.get("CUDA_VISIBLE_DEVICES")
         if self.gpus is not None:
             selection = ",".join(comma_separated(self.gpus))
         if device == "cpu":
             selection = ""
-        machine = detect(selection)
-        is_x86 = machine.architecture == "x86_64"
-        if self.name == "x86" and not is_x86:
-            raise RunnerError(
-                f"platform=x86, but this machine is {machine.architecture}.", "Use platform=auto."
-            )
+        machine = self._machine(selection, dry_run)
         if machine.driver_fault and device != "cpu":
             raise RunnerError(
                 f"NVIDIA's driver is installed but does not answer: {machine.driver_fault}.",
@@ -69,6 +129,41 @@ class Platform(Section):
         if selection is not None:
             # CUDA's own numbering puts the fastest card first, unlike nvidia-smi and the record.
             variables = {"CUDA_VISIBLE_DEVICES": selection, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-        shipped = CONF / "platform" / "pins" / "x86.yaml" if is_x86 else None
-        pins = Path(self.pins).expanduser() if self.pins else shipped
-        return Site(machine, bool(machine.gpus), pins, variables)
+        board = machine.board
+        peak = board.peak_dram_bytes_per_s if board else None
+        return Site(
+            machine,
+            bool(machine.gpus),
+            Path(self.pins).expanduser() if self.pins else _shipped_pins(machine),
+            variables,
+            self.dram_gb_per_s * 1e9 if self.dram_gb_per_s else peak,
+            index=self.index,
+        )
+
+    def _machine(self, selection: str | None, dry_run: bool) -> Machine:
+        if self.host:
+            raise RunnerError(f"The machine is {self.host}, not this one.", "Drop platform.host.")
+        machine = detect(selection)
+        board = machine.board
+        if self.jetpack and (board := as_asked(board, self.jetpack, dry_run)):
+            machine = board.machine("aarch64", selection not in NO_GPU)
+        if (self.name == "orin" or self.jetpack) and not board:
+            asked = "platform=orin" if self.name == "orin" else "platform.jetpack"
+            raise RunnerError(
+                f"{asked} is for a Jetson, and this {machine.architecture} machine is none.",
+                "Add platform.host=NAME to run on a board over SSH. To see the plan here, add "
+                "dry_run=true platform.jetpack=6.2.",
+                "wrong_platform",
+            )
+        is_another_chip = self.name == "orin" and board and board.chip not in ("Orin", None)
+        if is_another_chip or (self.name == "x86" and machine.architecture != "x86_64"):
+            kind = f"a Jetson {board.chip or ''}".strip() if board else machine.architecture
+            cause = f"platform={self.name}, but this machine is {kind}."
+            raise RunnerError(cause, "Use platform=auto.", "wrong_platform")
+        return machine
+
+
+def _shipped_pins(machine: Machine) -> Path | None:
+    if machine.board:
+        return machine.board.jetpack.pins if machine.board.jetpack else None
+    return PINS / "x86.yaml" if machine.architecture == "x86_64" else None

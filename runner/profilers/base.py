@@ -1,7 +1,7 @@
 """What every profiler provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -10,6 +10,7 @@ from runner.config.section import Problem, Section
 from runner.installs import Install
 from runner.platforms.platform import Site
 from runner.processes import Outcome
+from runner.profilers.nsight import Tool
 from runner.record.folder import RunFolder
 from runner.record.result import Analysis, Finding, Report
 from runner.secrets import Secrets
@@ -38,6 +39,9 @@ class Profile(ABC):
     installs: list[Install]
     captures: list[Capture]
     provenance: dict[str, str]
+    # For a container: what to mount in it, and whether it needs SYS_ADMIN.
+    tools: Sequence[Tool] = ()
+    needs_admin = False
 
     def prepare(self) -> None:  # noqa: B027
         """Called after the installs and before any timing; raises if the tool refuses a value."""

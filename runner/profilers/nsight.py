@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from glob import glob
 from pathlib import Path
 from typing import Literal
@@ -12,6 +12,7 @@ import yaml
 from runner.cache import cache_root
 from runner.errors import RunnerError, UsageError, suggest
 from runner.installs import Install
+from runner.platforms.jetson import Board
 from runner.platforms.machine import Machine, Version, dotted, parse_version
 from runner.processes import capture
 from runner.shipped import CONF
@@ -33,6 +34,14 @@ USUAL_PLACES = {
         "/opt/nvidia/hpc_sdk/*/*/compilers/bin/ncu",
     ),
 }
+# JetPack's own builds: no other traces a Tegra GPU.
+ON_JETSON: dict[str, tuple[str, ...]] = {
+    "nsys": (
+        "/opt/nvidia/nsight-systems*/*/target-linux-tegra-armv8/nsys",
+        "/opt/nvidia/nsight-systems*/*/target-linux-sbsa-armv8/nsys",
+    ),
+    "ncu": ("/opt/nvidia/nsight-compute/*/ncu", "/usr/local/cuda*/nsight-compute*/ncu"),
+}
 IN_A_RELEASE = {"nsys": "nsight-compute*/host/target-linux-*/nsys", "ncu": "nsight-compute*/ncu"}
 # The first release that knows each compute capability, and the first without those before Turing.
 FIRST_FOR_CAPABILITY = (((10, 0), (2025, 1)), ((8, 9), (2022, 3)))
@@ -53,6 +62,8 @@ class Release:
     version: Version
     cuda: Version
     megabytes: int
+    # The Nsight Systems that came with the same CUDA.
+    nsys: Version
 
     def tool(self, program: Program) -> Tool:
         folder = cache_root() / "nsight" / dotted(self.version)
@@ -68,7 +79,12 @@ class Release:
 def releases() -> list[Release]:
     """Newest first."""
     return [
-        Release(parse_version(one["version"]), parse_version(one["cuda"]), one["megabytes"])
+        Release(
+            parse_version(one["version"]),
+            parse_version(one["cuda"]),
+            one["megabytes"],
+            parse_version(one["nsys"]),
+        )
         for one in yaml.safe_load((CONF / "nsight.yaml").read_bytes())
     ]
 
@@ -86,7 +102,11 @@ def on_this_machine(program: Program) -> list[Tool]:
 
 
 def choose(
-    program: Program, machine: Machine, path: str | None = None, version: str | None = None
+    program: Program,
+    machine: Machine,
+    path: str | None = None,
+    version: str | None = None,
+    for_container: bool = False,
 ) -> Tool:
     """The copy that `path` or `version` names, else one that suits the driver and the chip."""
     wanted = parse_version(version or "")
@@ -104,8 +124,10 @@ def choose(
                 f"Name the {program} program itself, or leave profiler.path out to have one "
                 "found or installed.",
             )
-        return tool
-    found = on_this_machine(program)
+        return replace(tool, path=tool.path.resolve()) if for_container else tool
+    if machine.board:
+        return _jetpacks_own(program, machine.board, wanted)
+    found = [tool for tool in on_this_machine(program) if folders(tool) or not for_container]
     for tool in found:
         if is_wanted(tool.version):
             return tool
@@ -120,6 +142,39 @@ def choose(
         )
     for_driver = [one for one in matching if machine.cuda is None or one.cuda <= machine.cuda]
     return (for_driver[0] if for_driver else matching[-1]).tool(program)
+
+
+def folders(tool: Tool) -> list[Path]:
+    """What a container needs of the host to run it. Nothing for a script that looks for others."""
+    if tool.install:
+        return [tool.install.folder]
+    for marks in ("conda-meta", "target*"):
+        for above in tool.path.parents[:-2]:
+            if any(found.name != "targets" for found in above.glob(marks)):
+                return [above]
+    return []
+
+
+def _jetpacks_own(program: Program, board: Board, wanted: Version) -> Tool:
+    shipped: Version = getattr(board.jetpack, program, ())
+    places = ON_JETSON[program]
+    if board.assumed:
+        return Tool(shipped, Path(places[0].replace("*/*", "/*").replace("*", dotted(shipped))))
+    # Before JetPack 7, the build for Arm servers sees no Tegra GPU.
+    places = places[:1] if program == "nsys" and board.l4t < (38,) else places
+    found = filter(None, (_probe(Path(one)) for place in places for one in glob(place)))
+    tools = [tool for tool in found if tool.version[: len(wanted)] == wanted]
+    if not tools:
+        package = "nsight-systems" if program == "nsys" else "nsight-compute"
+        package = f"{package}-{dotted(shipped)}" if shipped else "nvidia-jetpack"
+        raise RunnerError(
+            f"JetPack's {' '.join([program, dotted(wanted)]).strip()} is not installed, and other "
+            "builds cannot trace a Jetson's GPU.",
+            f"Run `sudo apt install {package}`"
+            + (", or drop profiler.version." if wanted else "."),
+            "nsight_missing",
+        )
+    return max(tools, key=lambda tool: (tool.version == shipped, tool.version))
 
 
 def _knows(release: Version, capability: Version) -> bool:

@@ -159,7 +159,9 @@ def _points(folder: RunFolder, result: Result) -> Iterator[tuple[str, float, int
     measured = [row for tables in timed for row in tables.get("samples", []) if not row["warmup"]]
     # Samples run on from one process to the next; a curve is the same in each.
     samples = [row | {"step": number} for number, row in enumerate(measured, start=1)]
-    for rows in (samples, timed[0].get("curves", []) if timed else []):
+    readings = [row for tables in timed for row in tables.get("telemetry", [])]
+    telemetry = [row | {"step": number} for number, row in enumerate(readings, start=1)]
+    for rows in (samples, telemetry, timed[0].get("curves", []) if timed else []):
         for name in dict.fromkeys(name for row in rows for name in row if "/" in name):
             series = [(row["step"], row[name]) for row in rows if row.get(name) is not None]
             size = math.ceil(len(series) / MOST_POINTS_IN_A_SERIES)

@@ -65,6 +65,8 @@ class Workload(Section, ABC):
     generates_tokens: ClassVar[bool] = False
     # For what may be long or have side effects.
     only_profiled_by_default: ClassVar[bool] = False
+    # Its name in the pins, for a workload whose wheels may have to give way to a pinned image.
+    pinned_pair: ClassVar[str | None] = None
 
     def problems(self) -> Iterator[Problem]:
         yield from one_of("workload.device", self.device, ("auto", "cuda", "cpu"))
@@ -72,6 +74,14 @@ class Workload(Section, ABC):
     def check(self, site: Site) -> list[Install]:
         """Called first. Raises if it cannot run here, changes nothing, and says what it needs."""
         return []
+
+    def referenced_paths(self) -> list[Path]:
+        """What its input file names. A host or a container needs these too."""
+        return []
+
+    def moved_under(self, root: str) -> dict[Path, str]:
+        """Input files, rewritten for a host that has this machine's files under `root`."""
+        return {}
 
     def prepare(self, site: Site, folder: RunFolder) -> dict[str, str]:
         """Called once, after the installs and before any timing. Returns provenance."""

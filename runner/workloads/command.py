@@ -48,7 +48,18 @@ def command_problems(key: str, command: Any) -> Iterator[Problem]:
         yield Problem(f"{key} holds shell syntax, but no shell runs it.", in_a_shell)
 
 
-def find_program(program: str) -> Path:
+def program_facts(program: str, site: Site) -> dict[str, str]:
+    path = find_program(program, site).absolute()
+    facts = {"program.path": str(path)}
+    # One of the image's own is covered by the image's digest.
+    if not site.container or path.is_relative_to(Path.cwd()):
+        facts["program.sha256"] = digest([path])
+    return facts
+
+
+def find_program(program: str, site: Site) -> Path:
+    if site.container:
+        return site.container.which(program)
     if found := shutil.which(program):
         return Path(found)
     fix = "Check its name and PATH. Give each word separately; for shell syntax use sh -c '...'."
@@ -80,13 +91,12 @@ class Command(Workload):
                 )
 
     def check(self, site: Site) -> list[Install]:
-        find_program(words_of(self.command)[0])
+        find_program(words_of(self.command)[0], site)
         return []
 
     def prepare(self, site: Site, folder: RunFolder) -> dict[str, str]:
         program, *arguments = words_of(self.command)
-        path = find_program(program)
-        facts = {"program.path": str(path.absolute()), "program.sha256": digest([path])}
+        facts = program_facts(program, site)
         if files := [Path(word) for word in arguments if os.path.isfile(word)]:
             facts["input.sha256"] = digest(files)
         return facts

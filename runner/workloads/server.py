@@ -16,11 +16,10 @@ from runner.errors import UsageError
 from runner.installs import Install
 from runner.platforms.environments import users_environment
 from runner.platforms.platform import Site
-from runner.provenance import digest
 from runner.record.folder import PassFolder, RunFolder
 from runner.record.result import Analysis
 from runner.workloads.base import Launch, Window
-from runner.workloads.command import command_problems, find_program, words_of
+from runner.workloads.command import command_problems, find_program, program_facts, words_of
 from runner.workloads.llm.workload import LanguageModel
 
 CLIENT_TIME = "llm/client_time_s"
@@ -61,14 +60,15 @@ class Server(LanguageModel):
 
     def check(self, site: Site) -> list[Install]:
         for command in filter(None, map(words_of, (self.command, self.client))):
-            find_program(command[0])
+            find_program(command[0], site)
         self.url = self.url or _usual_address(words_of(self.command))
-        self._python = users_environment(self.python).python if self.python else sys.executable
+        self._python = (
+            users_environment(self.python, site).python if self.python else sys.executable
+        )
         return []
 
     def prepare(self, site: Site, folder: RunFolder) -> dict[str, str]:
-        path = find_program(words_of(self.command)[0])
-        facts = {"program.path": str(path.absolute()), "program.sha256": digest([path])}
+        facts = program_facts(words_of(self.command)[0], site)
         return super().prepare(site, folder) | facts
 
     def steps(self, window: Window | None) -> int:

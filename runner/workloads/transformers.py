@@ -36,8 +36,8 @@ class Transformers(LanguageModel):
         if not self.python:
             self._environment = pinned_environment("transformers", site)
         else:
-            self._environment = users_environment(self.python)
-            if missing := set(MODULES) - importable(self._environment.python, MODULES):
+            self._environment = users_environment(self.python, site)
+            if missing := set(MODULES) - importable(self._environment.python, MODULES, site):
                 raise RunnerError(
                     f"{self._environment.python} cannot import {' or '.join(sorted(missing))}.",
                     "Install it there, or leave out workload.python to use a pinned environment.",

@@ -34,7 +34,7 @@ write_data argon.data
 def frozen_model():
     environment = pinned_environment("lammps", Platform(name="auto").site("auto"))
     environment.install.ensure(print)
-    install = model.default_model(environment.python)
+    install = model.default_model(environment.python, Platform(name="auto").site("cpu"))
     install.ensure(print)
     return install.folder / model.FILE
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.errors import RunnerError
-from runner.platforms.machine import Machine, parse_version
+from runner.platforms.machine import Machine, in_container, parse_version, text_of
 
 CAP_SYS_ADMIN, CAP_PERFMON = 1 << 21, 1 << 38
 FIRST_DRIVER_WITH_PERFMON = (565,)
@@ -23,10 +23,7 @@ class Host:
     root: Path = Path("/")
 
     def _text(self, path: str) -> str:
-        try:
-            return (self.root / path).read_text(errors="replace")
-        except OSError:
-            return ""
+        return text_of(self.root / path)
 
     @property
     def is_jetson(self) -> bool:
@@ -35,8 +32,7 @@ class Host:
 
     @property
     def in_container(self) -> bool:
-        marks = (".dockerenv", "run/.containerenv", ".singularity.d", "run/secrets/kubernetes.io")
-        return any((self.root / mark).exists() for mark in marks)
+        return in_container(self.root)
 
     def check(self, with_sudo: bool) -> None:
         """Passes where the setting cannot be read; ncu's own message is then explained."""

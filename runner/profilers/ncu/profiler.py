@@ -60,9 +60,11 @@ class NcuProfile(Profile):
         self.workload = workload
         self.catalogue = Catalogue(self._ask, chip_of(site.machine.gpus))
         self.host = Host(site.machine)
-        self.host.check(config.sudo)
-        self.sudo = _sudo() if config.sudo and os.geteuid() else []
-        self.tool = nsight.choose("ncu", site.machine, config.path, config.version)
+        container = site.container
+        self.host.check(not container.is_rootless if container else config.sudo)
+        self.sudo = _sudo() if config.sudo and os.geteuid() and not container else []
+        self.tool = nsight.choose("ncu", site.machine, config.path, config.version, bool(container))
+        self.tools, self.needs_admin = [self.tool], True
         self.installs = [self.tool.install] if self.tool.install else []
         self.provenance = {
             "ncu.version": dotted(self.tool.version),
@@ -83,6 +85,7 @@ class NcuProfile(Profile):
 
     def _start_with_a_timeline(self, timeline: Profile) -> None:
         self.timeline = timeline
+        self.tools = [self.tool, *timeline.tools]
         self.limit = self.config.launch_count or hot.MOST_LAUNCHES
         self.captures = timeline.captures + self.captures
         self.installs = list(

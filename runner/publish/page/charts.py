@@ -40,6 +40,7 @@ class Chart(NamedTuple):
     lines: list[Line]
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
+    across: str = "step"
     template: str = "chart.html"
 
 

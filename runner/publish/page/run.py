@@ -14,11 +14,16 @@ MOST_LISTED = 100
 def charts(folder: RunFolder, result: Result) -> list[Section]:
     samples: dict[str, list[Series]] = {}
     curves: dict[str, list[Series]] = {}
+    sensors: dict[str, list[Series]] = {}
     for one in result.passes[:MOST_SERIES]:
         tables = folder.of_pass(one.name).read_tables()
+        readings = [
+            {name: value for name, value in row.items() if "/" in name} | {"step": row["time_s"]}
+            for row in tables.get("telemetry", [])
+        ]
         # A profiled process trains for fewer steps, on another schedule.
         curve = None if one.profiled and curves else tables.get("curves")
-        for found, rows in ((samples, tables.get("samples")), (curves, curve)):
+        for found, rows in ((samples, tables.get("samples")), (curves, curve), (sensors, readings)):
             for metric, series in _series(one.name, rows or []).items():
                 found.setdefault(metric, []).append(series)
 
@@ -37,6 +42,12 @@ def charts(folder: RunFolder, result: Result) -> list[Section]:
             "Faint points are warm-ups. They are in no figure, and may lie beyond the scale.",
         ),
         Section("Curves", drawn(curves, True)),
+        Section(
+            "Telemetry",
+            [one._replace(across="seconds") for one in drawn(sensors, False)],
+            "Each unprofiled process from its start. Power and energy figures use only its timed "
+            "window.",
+        ),
     ]
 
 

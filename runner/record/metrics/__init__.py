@@ -2,7 +2,7 @@
 
 from fnmatch import fnmatchcase
 
-from runner.record.metrics import counters, dynamics, llm, timeline, timings
+from runner.record.metrics import counters, dynamics, llm, telemetry, timeline, timings
 from runner.record.metrics.declaration import Metric
 
 __all__ = ["METRICS", "Metric", "describe"]
@@ -13,6 +13,7 @@ METRICS = {
         *timings.METRICS,
         *dynamics.METRICS,
         *llm.METRICS,
+        *telemetry.METRICS,
         *timeline.METRICS,
         *counters.METRICS,
     )

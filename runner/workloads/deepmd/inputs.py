@@ -85,6 +85,29 @@ def _locate(name: str, key: str, source: Path) -> str:
     )
 
 
+def _located(content: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+    """Each path that `load` made absolute, as the list or mapping that holds it and its key."""
+    for mapping in _mappings(content):
+        for key in mapping.keys() & READ_PATHS:
+            if isinstance(mapping[key], list):
+                yield from ((mapping[key], index) for index in range(len(mapping[key])))
+            elif str(mapping[key]).startswith("/"):
+                yield mapping, key
+
+
+def read_paths(content: dict[str, Any]) -> list[Path]:
+    names = [holder[key] for holder, key in _located(content)]
+    return [Path(name if Path(name).exists() else name.partition("#")[0]) for name in names]
+
+
+def moved_under(content: dict[str, Any], root: str) -> str:
+    """As JSON, which is YAML too."""
+    content = copy.deepcopy(content)
+    for holder, key in _located(content):
+        holder[key] = root + holder[key]
+    return json.dumps(content)
+
+
 def data_paths(content: dict[str, Any]) -> list[Path]:
     names: list[str] = []
     for mapping in _mappings(content["training"]):

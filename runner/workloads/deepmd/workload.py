@@ -16,6 +16,7 @@ from runner.platforms.environments import (
     pinned_environment,
     users_environment,
 )
+from runner.platforms.inputs import absolute
 from runner.platforms.platform import Site
 from runner.provenance import digest, source_state
 from runner.record.folder import PassFolder, RunFolder
@@ -86,17 +87,19 @@ class DeePMD(Stepped):
         return inputs.load(Path(self.input or "").expanduser())
 
     def check(self, site: Site) -> list[Install]:
-        if self.python:
-            self._environment = users_environment(self.python)
-            self.backend = self._backend_of(self._environment)
+        if self.python or site.container:
+            self._environment = users_environment(self.python or "python3", site)
+            self.backend = self._backend_of(self._environment, site)
         else:
-            self.backend = "tf" if self.backend == "auto" else self.backend
+            # JetPack 6 and 7 have a CUDA build of PyTorch pinned, and none of TensorFlow.
+            usual = "pt" if site.machine.board and self.version.startswith("3") else "tf"
+            self.backend = usual if self.backend == "auto" else self.backend
             self._environment = pinned_environment(f"deepmd{self.version[0]}_{self.backend}", site)
         return [self._environment.install] if self._environment.install else []
 
-    def _backend_of(self, environment: Environment) -> str:
+    def _backend_of(self, environment: Environment, site: Site) -> str:
         wanted = FRAMEWORKS if self.backend == "auto" else {self.backend: FRAMEWORKS[self.backend]}
-        present = importable(environment.python, ["deepmd", *wanted.values()])
+        present = importable(environment.python, ["deepmd", *wanted.values()], site)
         usable = [backend for backend, module in wanted.items() if module in present]
         if "deepmd" not in present or not usable:
             missing = " or ".join(wanted.values()) if "deepmd" in present else "deepmd"
@@ -106,6 +109,14 @@ class DeePMD(Stepped):
                 "missing_package",
             )
         return usable[0]
+
+    def referenced_paths(self) -> list[Path]:
+        return [] if self.input is None else inputs.read_paths(self._users_input)
+
+    def moved_under(self, root: str) -> dict[Path, str]:
+        if self.input is None:
+            return {}
+        return {absolute(self.input): inputs.moved_under(self._users_input, root)}
 
     def prepare(self, site: Site, folder: RunFolder) -> dict[str, str]:
         if self.input is not None:

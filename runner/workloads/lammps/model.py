@@ -8,14 +8,14 @@ from runner.cache import cache_root
 from runner.errors import RunnerError
 from runner.installs import Install
 from runner.logs import tail
-from runner.processes import capture
+from runner.platforms.platform import Site
 from runner.workloads.deepmd import argon, inputs
 
 FILE = "model.pb"
 STEPS, ATOMS = 1000, 32
 
 
-def default_model(python: Path) -> Install:
+def default_model(python: Path, site: Site) -> Install:
     network = argon.training_input(Path(), [8, 16, 32], [32, 32, 32])
     training = inputs.for_benchmark(network, STEPS, STEPS, None, None)
     key = hashlib.sha256(json.dumps([str(python), training]).encode()).hexdigest()[:12]
@@ -25,7 +25,7 @@ def default_model(python: Path) -> Install:
         argon.write_data(folder, ATOMS, 1)
         (folder / "input.json").write_text(json.dumps(training))
         for arguments in (["train", "input.json", "--skip-neighbor-stat"], ["freeze", "-o", FILE]):
-            done = capture([python, "-m", "deepmd", *arguments], cwd=folder)
+            done = site.run([python, "-m", "deepmd", *arguments], cwd=folder)
             if done.returncode:
                 raise RunnerError(
                     f"Could not {arguments[0]} the default model:\n{tail(done.stderr)}",

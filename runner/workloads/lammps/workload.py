@@ -79,10 +79,11 @@ class Lammps(Stepped):
         return script.for_argon(self.atoms) if self.atoms else script.load(self._script, self.run)
 
     def check(self, site: Site) -> list[Install]:
+        python = self.python or ("python3" if site.container else None)
         environment = (
-            users_environment(self.python) if self.python else pinned_environment("lammps", site)
+            users_environment(python, site) if python else pinned_environment("lammps", site)
         )
-        if self.python and not importable(environment.python, ["lammps"]):
+        if python and not importable(environment.python, ["lammps"], site):
             raise RunnerError(
                 f"{environment.python} cannot import lammps.",
                 "Install LAMMPS's Python module there, or leave out workload.python.",
@@ -92,9 +93,14 @@ class Lammps(Stepped):
         installs = [environment.install] if environment.install else []
         self._folder = self._script.parent
         if self.input is None:
-            installs.append(model.default_model(environment.python))
+            installs.append(model.default_model(environment.python, site))
             self._folder = installs[-1].folder
         return installs
+
+    def referenced_paths(self) -> list[Path]:
+        """A script may name files through variables, so its whole folder counts."""
+        folder = self._script.parent
+        return [folder, *script.files_read(self._commands, folder)] if self.input else []
 
     def prepare(self, site: Site, folder: RunFolder) -> dict[str, str]:
         files = script.files_read(self._commands, self._folder) + (

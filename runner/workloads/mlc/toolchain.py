@@ -1,10 +1,9 @@
 """An interpreter's MLC and TVM: whether they import, which they are, and their commands."""
 
 import json
-import os
 import re
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -13,7 +12,6 @@ from typing import Any
 from runner.errors import RunnerError
 from runner.logs import tail
 from runner.platforms.platform import Site
-from runner.processes import capture
 from runner.shipped import DRIVERS
 
 IMPORT_TIMEOUT_S = 300
@@ -55,7 +53,26 @@ class Toolchain:
         self, arguments: list[str], cwd: Path | None = None, timeout: float | None = None
     ) -> CompletedProcess[str]:
         """Every helper process starts here: the trial import, conversion and compilation."""
-        return capture([self.python, *arguments], timeout, os.environ | self.site.variables, cwd)
+        return self.site.run([self.python, *arguments], cwd, timeout)
+
+    def for_building(self) -> "Toolchain":
+        """With platform.prepare_image, the image's; only the same pair can load what it builds."""
+        container = self.site.preparing_container
+        if container is None:
+            return self
+        own = {k: v for k, v in self.site.variables.items() if not k.endswith("PATH")}
+        in_image = Toolchain(
+            Path("python3"), replace(self.site, container=container, variables=own)
+        )
+        theirs, ours = in_image.installed, self.installed
+        if (theirs.mlc, theirs.tvm) != (ours.mlc, ours.tvm):
+            raise RunnerError(
+                f"{container.image} has {theirs.mlc} and {theirs.tvm}, but {self.python} has "
+                f"{ours.mlc} and {ours.tvm}, which cannot be trusted to load what those compile.",
+                "Choose the image with the same pair, or measure in it too, with platform.image.",
+                "mlc_mismatch",
+            )
+        return in_image
 
     @cached_property
     def installed(self) -> Installed:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from runner.config.section import Problem, within
 from runner.errors import RunnerError, UsageError
@@ -36,6 +37,8 @@ class Mlc(LanguageModel):
     opt: str | None
     prefill_chunk_size: int
 
+    pinned_pair: ClassVar[str | None] = "mlc"
+
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
         yield from within("workload.prefill_chunk_size", self.prefill_chunk_size, 16, 1 << 20)
@@ -51,11 +54,11 @@ class Mlc(LanguageModel):
                 "Check the path, or leave it out to have the model compiled.",
             )
         if self.python:
-            environment = users_environment(self.python)
+            environment = users_environment(self.python, site)
         else:
             environment = pinned_environment("mlc", site)
         self._toolchain = Toolchain(environment.python, site)
-        if environment.install is None or environment.install.done:
+        if site.can_run_helpers and (environment.install is None or environment.install.done):
             self._check_api(self._toolchain.installed)
         return [*filter(None, [environment.install]), *self._source.installs()]
 
@@ -76,7 +79,7 @@ class Mlc(LanguageModel):
         source = self._source.downloaded()
         longest = self._longest_request(source)
         builder = Builder(
-            self._toolchain,
+            self._toolchain.for_building(),
             Path(self._source.name).name,
             self.opt or DEFAULT_OPT[installed.api],
             self.prefill_chunk_size,

@@ -1,0 +1,30 @@
+"""The next step after a failure, where it depends on the board or the container."""
+
+import os
+from dataclasses import replace
+
+from runner.platforms.platform import Site
+from runner.record.result import Finding
+
+AS_ROOT = "run the same command as root, since Tegra may trace only for root"
+
+
+def for_site(finding: Finding, site: Site, compiles_a_model: bool) -> Finding:
+    if finding.code != "no_gpu_activity" or not site.machine.board:
+        return finding
+    steps = ["`python -m runner doctor` with the same overrides shows whether any kernel is traced"]
+    if site.container:
+        steps += [AS_ROOT] if site.container.is_rootless else []
+        steps.append(
+            "or drop platform.image and profile on the host"
+            if not compiles_a_model
+            else "or prepare the model in the image and profile on the host: set "
+            f"`platform.prepare_image={site.container.image}` in place of platform.image, with the "
+            "same MLC and TVM wheels in platform.index or workload.python"
+        )
+    elif os.geteuid():
+        steps.append(AS_ROOT)
+    else:
+        steps.append("check that the workload's build uses CUDA")
+    where = "inside the container" if site.container else "on the host"
+    return replace(finding, fix=f"nsys ran {where} and saw only the CPU. {'; '.join(steps)}.")

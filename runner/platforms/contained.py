@@ -1,0 +1,49 @@
+"""A pass that runs in a container, with the host's profiler mounted inside."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.platforms.container import Container, Mounts
+from runner.processes import capture
+
+
+@dataclass(frozen=True)
+class Contained:
+    container: Container
+    cwd: Path
+    run_folder: Path
+    # The profiler's installations, and whether it needs SYS_ADMIN.
+    tools: list[Path]
+    as_admin: bool
+
+    def words(self, name: str, variables: Iterable[str], *more: Path) -> list[str]:
+        mounts = Mounts([self.run_folder, self.cwd, *more], self.tools)
+        return self.container.words(name, self.cwd, mounts, variables, self.as_admin)
+
+    def inside(self, command: list[str]) -> list[str]:
+        return [self.container.python if word == sys.executable else word for word in command]
+
+    @contextmanager
+    def started_by(
+        self, scratch: Path, wrapper_env: Mapping[str, str], env: Mapping[str, str]
+    ) -> Iterator[tuple[list[str], Callable[[], int | None]]]:
+        """Yields the words before the profiler, and a way to find the container's processes.
+
+        `env` reaches the workload through the scratch folder, so no command line holds it.
+        """
+        container = self.container
+        with container.named() as name:
+            words = self.words(name, [f"{k}={v}" for k, v in wrapper_env.items()], scratch)
+            # The launcher lets its own variables win, and the image's must not.
+            words += [word for one in env if one not in wrapper_env for word in ("-u", one)]
+            handing_over = []
+            if container.leaves_roots_files(self.as_admin):
+                (mark := scratch / "started").touch()
+                handing_over = container.handing_over([self.run_folder, self.cwd, scratch], mark)
+            yield words + handing_over, lambda: container.first_process(name)
+            container.remove(name)
+            if handing_over and mark.exists():  # it was killed first
+                capture([*self.words(name, [], scratch), *handing_over, "true"], timeout=600)

@@ -1,0 +1,267 @@
+"""Commands that run in an image, under Docker or Podman. Every path is the same inside."""
+
+import csv
+import io
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from subprocess import CompletedProcess
+
+from runner.cache import cache_root, discard
+from runner.errors import RunnerError
+from runner.installs import Install
+from runner.logs import tail
+from runner.platforms.conda import portable_python
+from runner.platforms.machine import Machine
+from runner.processes import capture
+from runner.shipped import PACKAGE
+
+ENGINES = ("docker", "podman")
+# The engine's own failure, as against the command's.
+ENGINE_FAILED = 125
+FIND_PYTHON = "import ctypes, json, sys; assert sys.version_info >= (3, 8); print(sys.executable)"
+# sh -c THIS OWNER MARK COUNT FOLDER... COMMAND...: what root makes meanwhile becomes the user's.
+HAND_OVER = """\
+owner=$0 mark=$1 count=$2; shift 2; (shift "$count"; exec "$@"); code=$?
+while [ "$count" -gt 0 ]; do
+  find "$1" -xdev -user 0 -newer "$mark" -exec chown -h "$owner" {} +; shift; count=$((count - 1))
+done; rm -f "$mark"; exit $code"""
+
+
+@dataclass(frozen=True)
+class Mounts:
+    writable: Sequence[Path] = ()
+    readable: Sequence[Path] = ()
+
+
+@dataclass(frozen=True)
+class Container:
+    image: str
+    machine: Machine
+    chosen_engine: str | None = None
+    # The user's files, and the variables that the user passes in.
+    inputs: Sequence[Path] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def _is_assumed(self) -> bool:
+        return bool(self.machine.board and self.machine.board.assumed)
+
+    @cached_property
+    def engine(self) -> str:
+        wanted = [self.chosen_engine] if self.chosen_engine else ENGINES
+        for name in wanted:
+            if self._is_assumed or shutil.which(name):
+                return name
+        raise RunnerError(
+            f"The image {self.image} needs {' or '.join(wanted)}, which is not on PATH.",
+            "Install it, with NVIDIA's container toolkit; on Jetson: "
+            "sudo apt install docker.io nvidia-container",
+            "no_container_engine",
+        )
+
+    @cached_property
+    def _is_podman(self) -> bool:
+        """Podman is often installed under Docker's name."""
+        if self.engine == "podman" or self._is_assumed:
+            return self.engine == "podman"
+        return "podman" in capture([self.engine, "--version"], 60).stdout.lower()
+
+    @cached_property
+    def is_rootless(self) -> bool:
+        """Root in such a container is the user, and has no capability that the driver honours."""
+        if self._is_assumed or self._is_podman or os.geteuid() == 0:
+            return self._is_podman and os.geteuid() != 0
+        options = capture([self.engine, "info", "--format={{.SecurityOptions}}"], 60)
+        return "rootless" in options.stdout
+
+    def image_id(self) -> str | None:
+        """None until it has been pulled."""
+        if self._is_assumed:
+            return None
+        done = capture([self.engine, "image", "inspect", "--format={{.Id}}", self.image], 60)
+        said = done.stderr.lower()
+        if done.returncode and not any(one in said for one in ("no such", "not known")):
+            raise self.failure(done.stderr)
+        return None if done.returncode else done.stdout.strip().removeprefix("sha256:")
+
+    @cached_property
+    def was_present(self) -> bool:
+        return self.image_id() is not None
+
+    def installs(self) -> list[Install]:
+        if self.was_present:
+            return [] if self._own_python else [portable_python(self.machine.architecture)]
+        marker = cache_root() / "images" / self.image.replace("/", "--")
+        discard(marker)  # the engine has removed the image since
+        description = f"the image {self.image} with {self.engine} (under its own licences)"
+        return [Install(description, marker, self._pull)]
+
+    def _pull(self) -> None:
+        done = capture([self.engine, "pull", "--quiet", self.image])
+        if done.returncode:
+            raise RunnerError(
+                f"Could not pull {self.image}: {tail(done.stderr, 3)}",
+                f"Check the name, the network, the free disk space and `{self.engine} login`.",
+                "install_failed",
+            )
+        if not self._own_python:
+            portable_python(self.machine.architecture).ensure(lambda _: None)
+
+    @cached_property
+    def _own_python(self) -> str | None:
+        done = self.run(["python3", "-I", "-S", "-c", FIND_PYTHON], timeout=120)
+        return None if done.returncode else done.stdout.strip()
+
+    @property
+    def python(self) -> str:
+        """For the runner's own scripts."""
+        return self._own_python or str(
+            portable_python(self.machine.architecture).folder / "bin" / "python3"
+        )
+
+    def which(self, program: str) -> Path:
+        """An image that is still to be pulled is taken to have it."""
+        if self.image_id() is None:
+            return Path(program)
+        script = '[ -d "$0" ] && set -- "$0/bin/python" || set -- "$0"; command -v "$1"'
+        found = self.run(["sh", "-c", script, program], cwd=Path.cwd(), timeout=120).stdout.strip()
+        if not found:
+            raise RunnerError(
+                f"There is no program {program!r} in the image {self.image}.",
+                "Check its name and the image's PATH. Of this machine's files, the container has "
+                "the working folder and platform.inputs.",
+                "program_not_found",
+            )
+        return Path(found)
+
+    def run(
+        self,
+        command: Sequence[str | Path],
+        variables: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        timeout: float | None = None,
+        as_admin: bool = False,
+    ) -> CompletedProcess[str]:
+        """A helper whose output is small, and which writes only in `cwd`."""
+        variables = {**self.variables, **(variables or {})}
+        with self.named() as name:
+            start = self.words(name, cwd, Mounts([cwd] if cwd else []), list(variables), as_admin)
+            done = capture([*start, *command], timeout, os.environ | variables)
+        if done.returncode == ENGINE_FAILED or "OCI runtime" in done.stderr:
+            raise self.failure(done.stderr)
+        return done
+
+    @contextmanager
+    def named(self) -> Iterator[str]:
+        """A name for a container that is gone afterwards, even if its client was killed."""
+        name = f"runner-{uuid.uuid4().hex[:12]}"
+        try:
+            yield name
+        except BaseException:
+            self.remove(name)
+            raise
+
+    def remove(self, name: str) -> None:
+        at_once = ["--time=0"] if self._is_podman else []
+        with suppress(RunnerError):
+            capture([self.engine, "rm", "--force", *at_once, name], 60)
+
+    def first_process(self, name: str) -> int | None:
+        pid = capture([self.engine, "inspect", "--format={{.State.Pid}}", name], 60).stdout.strip()
+        return int(pid) or None if pid.isdigit() else None
+
+    def words(
+        self, name: str, cwd: Path | None, mounts: Mounts, variables: Iterable[str], as_admin: bool
+    ) -> list[str]:
+        """Up to the command, which `env` starts. `variables` are NAME or NAME=VALUE."""
+        words = [self.engine, "run", "--rm", f"--name={name}", "--pull=never", "--log-driver=none"]
+        words += self._identity(as_admin) + self._gpus()
+        # The engines' 64 MB is too little for NCCL and PyTorch's loaders. It is only a limit.
+        words += ["--shm-size=16g", f"--env=HF_HUB_CACHE={_model_cache()}"]
+        words += [f"--env={variable}" for variable in variables]
+        readable = [PACKAGE, cache_root(), *self.inputs, *mounts.readable]
+        words += _mounts(Mounts([_model_cache(), *mounts.writable], readable), planned=cwd)
+        words += [f"--workdir={cwd}"] if cwd else []
+        return [*words, "--entrypoint=env", self.image]
+
+    def leaves_roots_files(self, as_admin: bool) -> bool:
+        return as_admin and os.geteuid() != 0 and not self.is_rootless
+
+    def handing_over(self, folders: Sequence[Path], mark: Path) -> list[str]:
+        owner = f"{os.getuid()}:{os.getgid()}"
+        return ["sh", "-c", HAND_OVER, owner, str(mark), str(len(folders)), *map(str, folders)]
+
+    def _identity(self, as_admin: bool) -> list[str]:
+        words = ["--cap-drop=ALL", "--security-opt=no-new-privileges"]
+        words += ["--security-opt=label=disable"]  # or SELinux would need the mounts relabelled
+        if not (as_admin or self.is_rootless or os.geteuid() == 0):
+            # Jetson's GPU is open to the groups video and render.
+            words += [f"--group-add={group}" for group in os.getgroups()]
+            user = f"--user={os.getuid()}:{os.getgid()}"
+            return [*words, user, "--env=HOME=/tmp", "--env=USER=runner"]
+        capabilities = ["DAC_OVERRIDE"] + (["SYS_ADMIN"] if as_admin else [])
+        capabilities += ["CHOWN", "FOWNER"] if self.leaves_roots_files(as_admin) else []
+        words += ["--group-add=keep-groups"] if self.is_rootless and self._is_podman else []
+        return [*words, "--user=0:0", *(f"--cap-add={one}" for one in capabilities)]
+
+    def _gpus(self) -> list[str]:
+        if not self.machine.gpus:
+            return []
+        if self._is_podman:
+            return ["--device=nvidia.com/gpu=all"]
+        if self.machine.board:
+            everything = ("VISIBLE_DEVICES", "DRIVER_CAPABILITIES")
+            return ["--runtime=nvidia", *(f"--env=NVIDIA_{name}=all" for name in everything)]
+        return ["--gpus=all"]
+
+    def failure(self, output: str) -> RunnerError:
+        said = output.lower()
+        fix = f"Check that `{self.engine} run --rm {self.image} env` works."
+        if "permission denied" in said and "docker" in said:
+            fix = "Run `sudo usermod -aG docker $USER`, and log in again."
+        elif "cdi" in said:
+            fix = "Run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`."
+        elif "device driver" in said or "runtime name" in said:
+            fix = (
+                "Install NVIDIA's container toolkit, then run `sudo nvidia-ctk runtime configure "
+                "--runtime=docker && sudo systemctl restart docker`."
+            )
+        cause = f"{self.engine} cannot run {self.image}: {tail(output, 3)}"
+        return RunnerError(cause, fix, "container_failed")
+
+
+def _model_cache() -> Path:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    return Path(HF_HUB_CACHE).absolute()
+
+
+def _mounts(mounts: Mounts, planned: Path | None) -> list[str]:
+    """What holds `planned` need not exist yet."""
+    wanted = dict.fromkeys(mounts.readable, False) | dict.fromkeys(mounts.writable, True)
+    mounted: dict[Path, bool] = {}
+    for path, writable in sorted(wanted.items()):
+        if path == Path("/"):
+            cause = "The folder / cannot be mounted in a container."
+            raise RunnerError(cause, "Run from another folder.", "container_failed")
+        if path.exists() or (planned and planned.is_relative_to(path)):
+            above = next((one for one in path.parents if one in mounted), None)
+            # Inside a mounted folder, a link needs its target to be there.
+            is_linked = above and path.resolve() != above.resolve() / path.relative_to(above)
+            if not above or is_linked or writable > mounted[above]:
+                mounted.setdefault(path.resolve() if is_linked else path, writable)
+    return [_mount(path, writable) for path, writable in mounted.items()]
+
+
+def _mount(path: Path, writable: bool) -> str:
+    """Both engines read the option as a line of CSV."""
+    fields = ["type=bind", f"source={path.resolve()}", f"destination={path}"]
+    line = io.StringIO()
+    csv.writer(line).writerow(fields if writable else [*fields, "ro=true"])
+    return f"--mount={line.getvalue()[:-2]}"

@@ -1,0 +1,267 @@
+"""The checks behind `doctor`. Severity `info` means that a check passed."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+
+from runner.cache import cache_root
+from runner.errors import RunnerError
+from runner.installs import Install
+from runner.platforms.jetson import clocks_locked, power_mode
+from runner.platforms.machine import dotted, in_container, parse_version, text_of
+from runner.platforms.pins import build_for, read_pins
+from runner.platforms.platform import Site
+from runner.platforms.route import site_for
+from runner.profilers import nsight
+from runner.profilers.base import Profile
+from runner.profilers.ncu.permission import CAP_SYS_ADMIN, Host
+from runner.record.result import Finding, has_error
+from runner.record.units import show
+from runner.request import Request
+
+# A model's weights, an environment or a long report may take this much.
+ROOMY_BYTES, LEAST_BYTES = 10e9, 0.5e9
+MOST_PARANOID_FOR_SAMPLING = 2
+Findings = Iterator[Finding]
+
+
+def fine(code: str, message: str, next_step: str = "") -> Finding:
+    return Finding(code, "info", message, next_step)
+
+
+def examine(request: Request, outputs: Path) -> list[Finding]:
+    """On the machine that would be measured, whose runs would go in `outputs`."""
+    try:
+        doctor = Doctor(request, site_for(request.config, ask_index=False))
+    except RunnerError as error:
+        findings = [_failed("machine", error), *_disk(outputs)]
+    else:
+        with ThreadPoolExecutor(len(doctor.checks)) as pool:
+            results = pool.map(_attempt, doctor.checks, doctor.checks.values())
+            findings = [finding for result in results for finding in result]
+        findings += _disk(outputs)
+        if doctor.site.on_gpu and request.config.profiler.profiles:
+            findings += _attempt("trial", lambda: doctor.trial(findings))
+    hide = request.secrets.hide
+    return [Finding(one.code, one.severity, hide(one.message), hide(one.fix)) for one in findings]
+
+
+def _attempt(code: str, check: Callable[[], Findings]) -> list[Finding]:
+    findings: list[Finding] = []
+    try:
+        findings.extend(check())
+    except RunnerError as error:
+        findings.append(_failed(code, error))
+    return findings
+
+
+def _failed(code: str, error: RunnerError) -> Finding:
+    return Finding(code, "error", error.cause, error.fix)
+
+
+class Doctor:
+    def __init__(self, request: Request, site: Site) -> None:
+        self.request = request
+        self.config = request.config
+        self.site = site
+        self.checks: dict[str, Callable[[], Findings]] = {
+            "machine": self.machine,
+            "container": self.container,
+            "workload": self.workload,
+            "profiler": self.profiler,
+            "perf_event_paranoid": self.sampling,
+            "counter_permission": self.counters,
+            "power_mode": self.power,
+        }
+
+    def machine(self) -> Findings:
+        machine, board = self.site.machine, self.site.machine.board
+        parts = [machine.architecture]
+        if board:
+            release = f"JetPack {board.jetpack.version}" if board.jetpack else "JetPack unknown"
+            parts += [board.model, f"L4T {dotted(board.l4t)}", release]
+        parts += [gpu.name for gpu in machine.gpus] or ["no GPU, so runs use the CPU"]
+        parts += [f"driver {machine.driver}"] if machine.driver else []
+        parts += [f"CUDA {dotted(machine.cuda)}"] if machine.cuda else []
+        yield fine("machine", f"{', '.join(filter(None, parts))}.")
+
+    def container(self) -> Findings:
+        container = self.site.container or self.site.preparing_container
+        if container:
+            yield from self._pending("container", container.installs())
+            if not container.was_present:
+                return
+            status = container.run(["cat", "/proc/self/status"], timeout=60, as_admin=True).stdout
+            where = f"{container.engine} runs {container.image}"
+        elif in_container():
+            status, where = text_of(Path("/proc/self/status")), "This is a container"
+        else:
+            return
+        held = re.search(r"^CapEff:\s*(\w+)", status, re.MULTILINE)
+        is_rootless = container and container.is_rootless
+        if held and int(held[1], 16) & CAP_SYS_ADMIN and not is_rootless:
+            yield fine("container", f"{where}, and a profiler in it can have SYS_ADMIN.")
+            return
+        yield Finding(
+            "container",
+            "warning" if self.site.machine.board or self._needs_counters else "info",
+            f"{where}, without a SYS_ADMIN that the driver honours. ncu, CPU sampling and any "
+            "tracing on Jetson may need it.",
+            "Use an engine that runs as root."
+            if container
+            else "Start it with --cap-add=SYS_ADMIN.",
+        )
+
+    def workload(self) -> Findings:
+        if self.site.route:
+            yield fine("workload", self.site.route)
+        installs = self.config.workload.check(self.site)
+        yield from self._pending("workload", installs)
+        name = self.config.choices.get("workload", "The workload")
+        if all(install.done for install in installs) and self.site.can_run_helpers:
+            yield fine("workload", f"{name} can run.")
+        for install in installs:
+            yield from self._against_the_pins(install.folder) if install.done else ()
+
+    def _against_the_pins(self, folder: Path) -> Findings:
+        name = folder.name.rpartition("-")[0]
+        if name not in read_pins(self.site):
+            return
+        build = build_for(name, self.site)
+        places = list(map(str, folder.glob("lib/*/site-packages")))
+        found, wrong = [], []
+        for pin in [*build.packages, *build.from_source]:
+            if exact := re.fullmatch(r"([\w.-]+)(?:\[.*\])?==(.*)", pin):
+                versions = [
+                    one.version for one in metadata.distributions(name=exact[1], path=places)
+                ]
+                found.append(f"{exact[1]} {' and '.join(versions) or 'absent'}")
+                if list(map(parse_version, versions)) != [parse_version(exact[2])]:
+                    wrong.append(f"{found[-1]}, where the pin is {exact[2]}")
+        if wrong:
+            fix = f"Delete {folder}; the next run builds it again."
+            yield Finding("pins", "error", f"The environment has {'; '.join(wrong)}.", fix)
+        else:
+            yield fine("pins", f"As pinned: {', '.join(found)}.")
+
+    def _pending(self, code: str, installs: list[Install]) -> Findings:
+        for install in installs:
+            if install.done:
+                continue
+            if self.config.options.install:
+                yield fine(code, f"The first run installs {install.description}.")
+            else:
+                message = f"install=false, but a run needs {install.description}."
+                yield Finding(code, "error", message, "Run once without install=false.")
+
+    @cached_property
+    def _profile(self) -> Profile | None:
+        return self.config.profiler.check(self.config.workload, self.site)
+
+    def profiler(self) -> Findings:
+        if not (profile := self._profile):
+            return
+        yield from self._pending("profiler", profile.installs)
+        if all(install.done for install in profile.installs):
+            profile.prepare()
+        for tool in profile.tools:
+            if not tool.install or tool.install.done:
+                yield self._against_the_driver(tool)
+
+    def _against_the_driver(self, tool: nsight.Tool) -> Finding:
+        cuda, program = self.site.machine.cuda, tool.path.name
+        found = f"{program} {dotted(tool.version)} at {tool.path}"
+        known = [one for one in nsight.releases() if cuda and one.cuda <= cuda]
+        if self.site.machine.board or not (cuda and known):
+            return fine("profiler", f"{found}.")
+        # The nsys in an Nsight Compute package gives that package's version.
+        is_apart = program == "nsys" and "nsight-compute" not in str(tool.path.resolve())
+        if tool.version[:2] >= (known[0].nsys if is_apart else known[0].version)[:2]:
+            return fine("profiler", f"{found} knows the driver's CUDA {dotted(cuda)}.")
+        message = f"{found} is older than the driver's CUDA {dotted(cuda)}, and may see no kernels."
+        return Finding(
+            "profiler", "warning", message, f"Add profiler.version={dotted(known[0].version)}."
+        )
+
+    def sampling(self) -> Findings:
+        level = text_of(Path("/proc/sys/kernel/perf_event_paranoid")).strip()
+        if level and (int(level) <= MOST_PARANOID_FOR_SAMPLING or os.geteuid() == 0):
+            yield fine("perf_event_paranoid", f"It is {level}, so nsys may sample the CPU for you.")
+            return
+        options = getattr(self.config.profiler, "given_options", [])
+        yield Finding(
+            "perf_event_paranoid",
+            "warning" if {"-s", "--sample", "--cpuctxsw"}.intersection(options) else "info",
+            f"It is {level or 'absent'}, so nsys cannot sample the CPU. GPU tracing is unaffected.",
+            f"For sampling: sudo sysctl kernel.perf_event_paranoid={MOST_PARANOID_FOR_SAMPLING}",
+        )
+
+    @property
+    def _needs_counters(self) -> bool:
+        profiler = self.config.profiler
+        return hasattr(profiler, "sudo") or getattr(profiler, "gpu_metrics", False)
+
+    def counters(self) -> Findings:
+        if not self.site.on_gpu:
+            return
+        container = self.site.container
+        as_root = not container.is_rootless if container else False
+        try:
+            Host(self.site.machine).check(as_root or getattr(self.config.profiler, "sudo", False))
+        except RunnerError as error:
+            needed = self._needs_counters
+            message = error.cause + ("" if needed else " This run reads no counters.")
+            yield Finding("counter_permission", "error" if needed else "info", message, error.fix)
+        else:
+            yield fine("counter_permission", "The GPU's counters may be read.")
+
+    def power(self) -> Findings:
+        if not self.site.machine.board:
+            return
+        mode = power_mode()
+        if mode and "MAXN" in mode:
+            yield fine("power_mode", f"{mode}.")
+        else:
+            message = f"{mode} limits the clocks." if mode else "nvpmodel does not say."
+            fix = (
+                "For full speed, find MAXN's ID with `grep 'POWER_MODEL ID' /etc/nvpmodel.conf` "
+                "and run `sudo nvpmodel -m ID`."
+            )
+            yield Finding("power_mode", "warning", message, fix)
+        if locked := clocks_locked():
+            yield fine("clocks", "Locked at their highest.")
+        else:
+            state = "Not known to be locked" if locked is None else "Not locked"
+            message = f"{state}: they may follow the load, which lowers and scatters timings."
+            yield Finding("clocks", "warning", message, "Run `sudo jetson_clocks` after each boot.")
+
+    def trial(self, earlier: list[Finding]) -> Findings:
+        from runner.platforms.trial import profile_a_kernel
+
+        if has_error([one for one in earlier if one.code in ("profiler", "container")]):
+            return
+        assert self._profile
+        if all(one.done for one in [*self._profile.installs, *self.site.image_installs()]):
+            yield profile_a_kernel(self.request, self.site)
+        else:
+            message = "No kernel was profiled, since that would need an install."
+            yield Finding("trial", "warning", message, "Make one run, then ask again.")
+
+
+def _disk(outputs: Path) -> Findings:
+    for name, folder in (("runs", outputs.absolute()), ("the cache", cache_root())):
+        there = next(one for one in (folder, *folder.parents) if one.exists())
+        free = shutil.disk_usage(there).free
+        message = f"{show(free, 'bytes')} free for {name}, in {folder}."
+        fix = "Make room, or move it with output_dir or RUNNER_CACHE_DIR."
+        if not os.access(there, os.W_OK | os.X_OK) or not there.is_dir():
+            yield Finding("disk", "error", f"{there} is not a folder that you can write in.", fix)
+        elif free < ROOMY_BYTES:
+            yield Finding("disk", "error" if free < LEAST_BYTES else "warning", message, fix)
+        else:
+            yield fine("disk", message)

@@ -1,0 +1,190 @@
+"""A Jetson board: its release, its chip, its power mode and whether its clocks are locked."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import yaml
+
+from runner.errors import RunnerError, UsageError, suggest
+from runner.platforms.machine import Gpu, Machine, Version, dotted, parse_version, text_of
+from runner.processes import capture
+from runner.shipped import CONF
+
+PINS = CONF / "platform" / "pins"
+CHIPS = {"tegra234": "Orin", "tegra264": "Thor", "tegra194": "Xavier"}
+CAPABILITIES = {"Orin": (8, 7), "Thor": (11, 0), "Xavier": (7, 2)}
+# Releases of L4T that run on one chip only.
+ONLY_CHIP = {36: "Orin", 38: "Thor"}
+# By module, in bytes a second. An Orin Nano's depends on its power mode.
+DRAM_PEAKS = {"p3701": 204.8e9, "p3767-0000": 102.4e9, "p3767-0001": 102.4e9}
+TOOL_FOLDERS = ["/usr/sbin", "/usr/bin"]
+
+
+@dataclass(frozen=True)
+class JetPack:
+    version: str
+    l4t: Version
+    cuda: Version
+    nsys: Version
+    ncu: Version
+    pins: Path
+
+
+@dataclass(frozen=True)
+class Board:
+    l4t: Version
+    # None for a release that is not known.
+    jetpack: JetPack | None
+    model: str = ""
+    chip: str | None = None
+    peak_dram_bytes_per_s: float | None = None
+    # Not this machine: a dry run plans for it.
+    assumed: bool = False
+
+    def provenance(self) -> dict[str, str]:
+        locked = clocks_locked()
+        facts = {
+            "board": self.model,
+            "l4t": dotted(self.l4t),
+            "jetpack": self.jetpack and self.jetpack.version,
+            "power_mode": power_mode(),
+            "clocks_locked": None if locked is None else str(locked).lower(),
+        }
+        return {name: fact for name, fact in facts.items() if isinstance(fact, str) and fact}
+
+    def machine(self, architecture: str, with_gpu: bool) -> Machine:
+        """NVML is absent from JetPack 5 and answers little on later ones."""
+        gpu = Gpu("0", self.chip or "Jetson", CAPABILITIES.get(self.chip or "", ()))
+        cuda = self.jetpack.cuda if self.jetpack else None
+        return Machine(architecture, (gpu,) if with_gpu else (), cuda=cuda, board=self)
+
+
+@cache
+def jetpacks() -> list[JetPack]:
+    """Oldest first."""
+    return [
+        JetPack(
+            version,
+            parse_version(l4t),
+            parse_version(line["cuda"]),
+            parse_version(line["nsys"]),
+            parse_version(line["ncu"]),
+            PINS / line["pins"],
+        )
+        for line in yaml.safe_load((PINS / "jetpack.yaml").read_bytes())
+        for l4t, version in line["l4t"].items()
+    ]
+
+
+def jetpack_of(l4t: Version) -> JetPack | None:
+    series = [one for one in jetpacks() if one.l4t[:2] == l4t[:2] and one.l4t <= (*l4t, 0)]
+    return series[-1] if series else None
+
+
+def jetpack_named(version: str) -> JetPack:
+    wanted = parse_version(version)
+    series = [
+        one
+        for one in jetpacks()
+        if parse_version(one.version)[:2] == wanted[:2] and parse_version(one.version) <= wanted
+    ]
+    if not series:
+        known = {dotted(parse_version(one.version)[:2]) for one in jetpacks()}
+        raise UsageError(f"There are no pins for JetPack {version}.", suggest(version, known))
+    return series[-1]
+
+
+def parse_release(text: str) -> Version | None:
+    found = re.search(r"\bR(\d+) \(release\), *REVISION: *(\d+(?:\.\d+)*)", text)
+    return parse_version(f"{found[1]}.{found[2]}") if found else None
+
+
+def find_board(root: Path = Path("/")) -> Board | None:
+    tree = root / "sys/firmware/devicetree/base"
+    compatible = text_of(tree / "compatible")
+    l4t = parse_release(text_of(root / "etc/nv_tegra_release"))
+    if not l4t and "nvidia,tegra" in compatible:
+        package = r"^Package: nvidia-l4t-core\n(?:.+\n)*?Version: (.*)"
+        found = re.search(package, text_of(root / "var/lib/dpkg/status"), re.MULTILINE)
+        l4t = parse_version(found[1]) if found else ()
+    if l4t is None:
+        return None
+    # A container has no device tree; jetson-containers passes the model in a file.
+    model = (text_of(tree / "model") or text_of(root / "tmp/nv_jetson_model")).strip("\0\n ")
+    chips = [name for soc, name in CHIPS.items() if soc in compatible]
+    chips += [name for name in CAPABILITIES if name in model]
+    chip = chips[0] if chips else ONLY_CHIP.get(l4t[0]) if l4t else None
+    peak = next((peak for module, peak in DRAM_PEAKS.items() if module in compatible), None)
+    return Board(l4t, jetpack_of(l4t), model, chip, peak)
+
+
+def as_asked(board: Board | None, version: str, dry_run: bool) -> Board | None:
+    """`platform.jetpack` stands in for an unknown release, or in a dry run for the whole board."""
+    asked = jetpack_named(version)
+    if board and board.jetpack is None:
+        return replace(board, jetpack=asked)
+    if board and board.jetpack and board.jetpack.pins == asked.pins:
+        return board
+    if dry_run:
+        return Board(asked.l4t, asked, chip=ONLY_CHIP.get(asked.l4t[0], "Orin"), assumed=True)
+    if board and board.jetpack:
+        raise UsageError(
+            f"platform.jetpack={version}, but this board has JetPack {board.jetpack.version}, "
+            "whose wheels differ.",
+            "Leave out platform.jetpack.",
+        )
+    return None
+
+
+def ask(program: str, *options: str) -> str:
+    """What one of JetPack's tools prints; nothing if it is absent, as in a container."""
+    try:
+        return capture([program, *options], timeout=10, env=with_tools()).stdout
+    except RunnerError:
+        return ""
+
+
+def with_tools() -> dict[str, str]:
+    return os.environ | {"PATH": os.pathsep.join([*os.get_exec_path(), *TOOL_FOLDERS])}
+
+
+def parse_power_mode(text: str) -> str | None:
+    """The name, since the numbers differ from board to board."""
+    found = re.search(r"NV Power Mode: *(\S.*)", text)
+    return found[1].strip() if found else None
+
+
+def power_mode() -> str | None:
+    return parse_power_mode(ask("nvpmodel", "-q"))
+
+
+def parse_clocks(text: str) -> bool | None:
+    def ranges(unit: str) -> list[tuple[str, str]]:
+        line = rf"^{unit} (?!.*Online=0).*?MinFreq=(\d+) MaxFreq=(\d+)"
+        return re.findall(line, text, re.MULTILINE)
+
+    return _all_pinned(ranges(r"cpu\d+:"), ranges(r"(?:GPU|gpu-gpc-\d+)"))
+
+
+def clocks_locked(root: Path = Path("/")) -> bool | None:
+    """sysfs answers any user at once. `jetson_clocks` knows every layout, but answers only root."""
+
+    def ranges(pattern: str, prefix: str) -> list[tuple[str, str]]:
+        found = [
+            (text_of(one / f"{prefix}min_freq"), text_of(one / f"{prefix}max_freq"))
+            for one in root.glob(pattern)
+        ]
+        return [one for one in found if all(one)]
+
+    cpus = ranges("sys/devices/system/cpu/cpufreq/policy*", "scaling_")
+    names = ("*.gpu", "*.ga10b", "*.gv11b", "gpu-gpc-*")
+    gpus = [one for name in names for one in ranges(f"sys/class/devfreq/{name}", "")]
+    locked = _all_pinned(cpus, gpus)
+    return parse_clocks(ask("jetson_clocks", "--show")) if locked is None else locked
+
+
+def _all_pinned(cpus: list[tuple[str, str]], gpus: list[tuple[str, str]]) -> bool | None:
+    return all(low == high for low, high in cpus + gpus) if cpus and gpus else None

@@ -1,0 +1,122 @@
+"""The files in conf/platform/pins/: which build of an environment suits a site."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+from runner.cache import cache_root
+from runner.errors import RunnerError, UsageError
+from runner.platforms.machine import dotted, parse_version
+from runner.platforms.platform import Site
+
+OWN_INTERPRETER = "install it yourself and set workload.python"
+
+
+@dataclass(frozen=True)
+class Build:
+    """One entry of a pins file."""
+
+    python: str
+    packages: list[str]
+    gigabytes: float | None = None
+    cuda: str | None = None
+    options: list[str] = field(default_factory=list)
+    index: str | None = None
+    # Packages whose folders go on LD_LIBRARY_PATH.
+    libraries: list[str] = field(default_factory=list)
+    # Compiled after `packages` are installed, with these variables.
+    from_source: list[str] = field(default_factory=list)
+    build_variables: dict[str, str] = field(default_factory=dict)
+    # Holds the same packages, for where they cannot be installed.
+    image: str | None = None
+
+    def folder(self, name: str, site: Site) -> Path:
+        """The same from any index, so that an environment stays usable offline."""
+        content: list[object] = [
+            site.machine.architecture,
+            self.python,
+            self.packages,
+            self.options,
+        ]
+        if self.from_source:
+            content += [self.from_source, self.build_variables, chip_number(site)]
+        digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]
+        return cache_root() / "environments" / f"{name}-{digest}"
+
+    def index_options(self, site: Site) -> list[str]:
+        if folder := wheel_folder(site):
+            return ["--no-index", f"--find-links={folder.as_uri()}"]
+        index = site.index or self.index
+        return [f"--default-index={index}"] if index else []
+
+    def requirements(self, site: Site) -> list[str]:
+        """A folder of wheels also stands in for those that are pinned by their address."""
+        return [one.partition(" @ ")[0] if wheel_folder(site) else one for one in self.packages]
+
+
+def wheel_folder(site: Site) -> Path | None:
+    if not site.index or "://" in site.index:
+        return None
+    if not os.path.isdir(folder := os.path.expanduser(site.index)):
+        cause = f"platform.index={site.index} is neither a folder nor a URL."
+        raise UsageError(cause, "Name a folder of wheels, or an index as https://HOST/PATH.")
+    return Path(folder).absolute()
+
+
+def chip_number(site: Site) -> str:
+    """As nvcc and CMake write it: 87 for Orin."""
+    return "".join(str(part) for gpu in site.machine.gpus[:1] for part in gpu.capability)
+
+
+def read_pins(site: Site) -> dict[str, list[Build]]:
+    try:
+        pins = yaml.safe_load(site.pins.read_bytes()) if site.pins else {}
+        return {name: [Build(**entry) for entry in builds] for name, builds in pins.items()}
+    except (OSError, yaml.YAMLError, TypeError, AttributeError) as error:
+        raise UsageError(
+            f"Could not read the pins in {site.pins}: {error}",
+            "Start from a copy of conf/platform/pins/x86.yaml.",
+        ) from None
+
+
+def build_for(name: str, site: Site) -> Build:
+    pins = read_pins(site)
+    builds = pins.get(name, [])
+    board, driver = site.machine.board, site.machine.cuda or ()
+    for build in builds:
+        # A board's pins are for its own JetPack, and its CUDA builds run on its CPU too.
+        if board or (build.cuda and site.on_gpu and parse_version(str(build.cuda)) <= driver):
+            return build
+        if not build.cuda and not site.on_gpu:
+            return build
+    if board and not site.pins:
+        raise RunnerError(
+            f"This board has L4T {dotted(board.l4t) or 'of no known version'}, which is not a "
+            "release that Runner has pins for.",
+            "Name a JetPack whose wheels suit it, as in platform.jetpack=6.2; or set platform.image"
+            f"; or {OWN_INTERPRETER}.",
+            "unknown_jetpack",
+        )
+    if board and board.jetpack:
+        other = " Or set workload.version=2.2." if "3" in name and "deepmd2_tf" in pins else ""
+        raise RunnerError(
+            f"No wheels or image of {name} are known for JetPack {board.jetpack.version}, whose "
+            f"pins cover {', '.join(pins)}.",
+            f"Set platform.image to an image that has it, or {OWN_INTERPRETER}.{other}",
+            "no_pins",
+        )
+    if site.on_gpu and any(build.cuda for build in builds):
+        raise RunnerError(
+            f"This driver supports CUDA {dotted(driver)}, older than any pinned {name} needs.",
+            f"Update the driver, or {OWN_INTERPRETER}.",
+            "driver_too_old",
+        )
+    raise RunnerError(
+        f"There are no pins for {name} on {site.machine.architecture} ({site.device}).",
+        f"Set platform.pins, or {OWN_INTERPRETER}.",
+        "no_pins",
+    )

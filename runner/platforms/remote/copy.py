@@ -1,0 +1,132 @@
+"""The runner's light copy for a host: its code, and a runtime that is put together here.
+
+So the host needs neither pip nor a network, and its own Python may be too old.
+"""
+
+import hashlib
+import json
+import re
+import sys
+import tarfile
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import IO
+
+from runner import progress
+from runner.cache import cache_root
+from runner.errors import RunnerError
+from runner.installs import Install
+from runner.logs import tail
+from runner.platforms import conda
+from runner.platforms.machine import dotted, parse_version
+from runner.processes import capture
+from runner.shipped import CONF, PACKAGE
+
+# Only the machine where the command was typed publishes and launches.
+STAYS_HERE = re.compile(r"mlflow|boto|hydra-\w+-(launcher|sweeper)|.*extra ==")
+# Hydra's parser is pure Python, and has no wheel.
+ONLY_WHEELS = ["--only-binary=:all:", "--no-binary=antlr4-python3-runtime"]
+# The levels that uv has a target for.
+GLIBCS = [(2, 17), (2, 28), *((2, minor) for minor in range(31, 40))]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a host said of itself. `python` is empty where it has none from 3.10 to 3.13."""
+
+    system: str
+    architecture: str
+    glibc: str
+    python: str
+
+    @property
+    def uv_options(self) -> list[str]:
+        usable = [one for one in GLIBCS if one <= parse_version(self.glibc)]
+        if self.system != "Linux" or self.architecture not in conda.SUBDIRS or not usable:
+            raise RunnerError(
+                f"The host has {self.system}, {self.architecture} and {self.glibc or 'no glibc'}.",
+                "Choose a host with Linux and glibc, on x86_64 or aarch64.",
+                "unsupported_host",
+            )
+        wheels = f"{self.architecture}-manylinux_{dotted(usable[-1]).replace('.', '_')}"
+        python = self.python or conda.PYTHON
+        return [f"--python-platform={wheels}", f"--python-version={python}", *ONLY_WHEELS]
+
+
+def requirements() -> list[str]:
+    try:
+        return sorted(one for one in metadata.requires("runner") or [] if not STAYS_HERE.match(one))
+    except metadata.PackageNotFoundError:
+        cause = "Runner is not installed, so what it needs on a host is not known."
+        raise RunnerError(cause, "Run `pip install -e .` in its checkout.") from None
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]
+
+
+@dataclass(frozen=True)
+class Copy:
+    # Top-level modules of the user's that the config names.
+    plugins: tuple[str, ...] = ()
+
+    @cached_property
+    def _code(self) -> dict[str, Path]:
+        roots = {"runner": PACKAGE, "runner/conf": CONF}
+        files = {}
+        for name in self.plugins:
+            module = sys.modules[name]
+            if hasattr(module, "__path__"):
+                roots[name] = Path(next(iter(module.__path__)))
+            else:
+                files[f"{name}.py"] = Path(module.__file__ or "")
+        for name, root in roots.items():
+            for file in sorted(root.rglob("*")):
+                if file.suffix != ".pyc" and file.is_file():
+                    files[f"{name}/{file.relative_to(root)}"] = file
+        return files
+
+    @cached_property
+    def code_name(self) -> str:
+        sums = {name: hashlib.sha256(f.read_bytes()).hexdigest() for name, f in self._code.items()}
+        return f"code-{_digest(sums)}"
+
+    @cached_property
+    def runtime_name(self) -> str:
+        return f"runtime-{_digest(requirements())}"
+
+    def pack_code(self, archive: IO[bytes]) -> None:
+        with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1, dereference=True) as tar:
+            for name, file in self._code.items():
+                tar.add(file, name)
+
+    def pack_runtime(self, archive: IO[bytes], target: Target) -> None:
+        options = target.uv_options
+        folder = cache_root() / "for-hosts" / _digest([requirements(), options])
+        description = f"the runner's libraries for {target.architecture} (about 150 MB)"
+        parts = {"site": Install(description, folder, lambda: _download(options, folder))}
+        if not target.python:
+            parts["python"] = conda.portable_python(target.architecture)
+        with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1) as tar:
+            for name, install in parts.items():
+                install.ensure(progress.say)
+                tar.add(install.folder, name, filter=_without_tests)
+
+
+def _without_tests(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    return None if member.name.endswith(("/tests", "/__pycache__")) else member
+
+
+def _download(options: list[str], folder: Path) -> None:
+    from uv import find_uv_bin
+
+    install = ["pip", "install", "--python", sys.executable, "--target", str(folder)]
+    done = capture([find_uv_bin(), *install, *options, *requirements()], cwd=folder)
+    if done.returncode:
+        raise RunnerError(
+            f"Could not download the runner's libraries for the host:\n{tail(done.stderr)}",
+            "Check this machine's network and its free disk space.",
+            "install_failed",
+        )

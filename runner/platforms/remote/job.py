@@ -1,0 +1,236 @@
+"""A job that runs on `platform.host`, and whose folder comes back here."""
+
+import hashlib
+import json
+import platform
+import shlex
+import shutil
+import uuid
+from collections.abc import Generator
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from runner import progress
+from runner.errors import BAD_CONFIG, RunnerError, UsageError
+from runner.platforms.remote import is_remote, parcel, ticket_file
+from runner.platforms.remote.copy import Copy
+from runner.platforms.remote.link import ConnectionLost, Link
+from runner.provenance import digest, git_state
+from runner.publish.page import write_page
+from runner.record.folder import RunFolder, write_atomically, write_json
+from runner.record.locks import working_on
+from runner.record.result import Finding
+from runner.record.sweep import SweepFolder
+from runner.record.units import show
+from runner.recorder import Recorder, close
+from runner.request import Request
+
+
+@dataclass(frozen=True)
+class Ticket:
+    host: str
+    run: str
+    # Provenance that the host cannot know: of the working folder, and of a rewritten input.
+    facts: dict[str, str]
+
+    @classmethod
+    def of(cls, folder: RunFolder) -> "Ticket":
+        return cls(**json.loads(ticket_file(folder).read_bytes()))
+
+
+def mirror_on(link: Link) -> str:
+    """A folder for each machine that sends files, since their paths may coincide."""
+    return f"{link.home}/inputs/{hashlib.sha256(platform.node().encode()).hexdigest()[:8]}"
+
+
+def deliver(link: Link, request: Request, may_send: bool = True) -> tuple[dict[str, Any], int]:
+    """The packed request, and how many bytes of its inputs the host still lacks."""
+    mirror = mirror_on(link)
+    files = parcel.files(request.config, mirror)
+    stamps = {name: parcel.stamp(source) for name, source in files.items()}
+    missing = link.ask("missing", mirror=mirror, stamps=stamps)["names"]
+    size = sum((stamps[name] or [0])[0] for name in missing)
+    if not may_send and size:
+        return {}, size
+    if size:
+        progress.say(f"Sending {len(missing):,} file(s), {show(size, 'bytes')}, to {link.host}")
+    roots = list(map(str, parcel.roots(request.config)))
+    with link.explained():
+        link.wire.send(request="take", mirror=mirror, names=list(files), roots=roots)
+        link.wire.send_files({name: files[name] for name in missing})
+    link.answer()
+    return parcel.pack(request, mirror), 0
+
+
+def connect(request: Request) -> Link:
+    assert request.config.platform.host
+    return Link(request.config.platform.host, Copy(parcel.plugins(request.config)))
+
+
+class RemoteJob:
+    """If its folder holds a run that is still on the host, the job takes that one up."""
+
+    def __init__(self, request: Request, folder: RunFolder) -> None:
+        self.request = request
+        self.folder = folder
+        self.host = request.config.platform.host or ""
+        facts = {f"git.{name}": fact for name, fact in git_state(Path.cwd()).items()}
+        if rewritten := request.config.workload.moved_under(""):
+            facts["input.sha256"] = digest(rewritten)
+        self.ticket = Ticket(self.host, uuid.uuid4().hex, facts)
+        if is_remote(folder) and Ticket.of(folder).host == self.host:
+            self.ticket = Ticket.of(folder)
+
+    @cached_property
+    def _link(self) -> Link:
+        link = connect(self.request)
+        if link.has_runtime or not self.request.config.options.dry_run:
+            link.start_agent(self.request.config.options.install)
+        return link
+
+    @cached_property
+    def _plan(self) -> str:
+        later = "The plan is made there, after that."
+        if not self._link.home:
+            return f"Would copy the runner to the cache on {self.host}. {later}"
+        packed, unsent = deliver(self._link, self.request, not self.request.config.options.dry_run)
+        if unsent:
+            return f"Would send {show(unsent, 'bytes')} of inputs to {self.host}. {later}"
+        plan = self._link.ask("check", run=self.ticket.run, packed=packed)["plan"]
+        return f"On {self.host}, to be copied to {self.folder.path}:\n{plan}"
+
+    def check(self) -> str:
+        plan = self._plan
+        if self.request.config.options.dry_run:
+            self._link.close()
+        return plan
+
+    def run(self) -> None:
+        with working_on(self.folder.path):
+            for _ in self.steps(pausing=False):
+                pass
+
+    def steps(self, pausing: bool = True) -> Generator[None, None, None]:
+        if self.folder.is_finished():
+            return
+        with closing(self._link) as link:
+            run = self.ticket.run
+            try:
+                state = link.ask("state", run=run)
+                must_start = not state["running"] and state["status"] not in ("ok", "failed")
+                if must_start:
+                    self.check()
+            except ConnectionLost:
+                raise
+            except RunnerError as error:
+                return self._record_refusal(error)
+            try:
+                try:
+                    if must_start:
+                        write_json(ticket_file(self.folder), asdict(self.ticket))
+                        Recorder(self.request, self.folder)  # so that `sync` finds the run
+                        link.ask("start", run=run, in_steps=pausing)
+                    while link.ask("follow", run=run)["paused"]:
+                        yield
+                        link.ask("resume")
+                except (KeyboardInterrupt, GeneratorExit):
+                    self._stop()
+                _fetch(link, self.ticket, self.folder)
+            except ConnectionLost as error:
+                raise ConnectionLost(
+                    f"{error.cause}\nThe job goes on there, undisturbed.",
+                    f"To collect it: python -m runner sync {shlex.quote(str(self.folder.path))}",
+                    error.code,
+                ) from None
+
+    def _stop(self) -> None:
+        """Each further Ctrl-C is passed on too."""
+        link, run = self._link, self.ticket.run
+        while True:
+            with suppress(KeyboardInterrupt):
+                answer = link.ask("stop", run=run)
+                while "stopped" not in answer:  # that of the request which was interrupted
+                    answer = link.answer()
+                while link.ask("follow", run=run)["paused"]:
+                    pass
+                return
+
+    def _record_refusal(self, error: RunnerError) -> None:
+        record = Recorder(self.request, self.folder)
+        code = BAD_CONFIG if isinstance(error, UsageError) else error.code
+        record.note([Finding(code, "error", error.cause, error.fix)])
+        record.close()
+
+
+def collect_from_host(folder: RunFolder) -> bool:
+    with working_on(folder.path, wait=False) as taken:
+        if not taken:
+            return True  # its own runner is still following it
+        ticket = Ticket.of(folder)
+        with closing(Link(ticket.host, Copy())) as link:
+            link.start_agent()
+            return _fetch(link, ticket, folder)
+
+
+def _fetch(link: Link, ticket: Ticket, folder: RunFolder) -> bool:
+    """Whether the job is still running. The host's copy goes once ours is whole and final."""
+    state = link.ask("state", run=ticket.run)
+    if state["status"]:
+        _download(link, ticket, folder, state)
+    if state["running"]:
+        return True
+    if not state["status"] and folder.status() == "running":
+        result = folder.read_result()
+        result.status = "interrupted"
+        message = f"{ticket.host} has no record of this run: it never started, or was deleted."
+        result.findings.append(Finding("remote_run_gone", "warning", message, "Run it again."))
+        close(folder, result)
+    # A sweep that is resumed goes on from the passes that the host has.
+    if not (state["status"] == "interrupted" and SweepFolder(folder.path.parent).index.exists()):
+        ticket_file(folder).unlink(missing_ok=True)
+        link.ask("forget", run=ticket.run)
+    return False
+
+
+def _download(link: Link, ticket: Ticket, folder: RunFolder, state: dict[str, Any]) -> None:
+    """The result is moved in last, so a download that is cut short leaves the run unfinished."""
+    incoming = RunFolder(folder.path / ".incoming")
+    shutil.rmtree(incoming.path, ignore_errors=True)
+    incoming.path.mkdir(mode=0o700)
+    with link.explained():
+        link.wire.send(request="fetch", run=ticket.run, whole=not state["running"])
+        list(link.wire.receive_files(incoming.path))
+    link.answer()
+
+    def as_here(text: str) -> str:
+        return text.replace(state["folder"], str(folder.path)).replace(mirror_on(link), "")
+
+    config = yaml.safe_load(incoming.config.read_bytes())
+    config["platform"]["host"] = ticket.host
+    for section in ("workload", "platform"):
+        config[section] = json.loads(json.dumps(config[section]).replace(_in_json(link), ""))
+    write_atomically(incoming.config, yaml.safe_dump(config, sort_keys=False))
+    result = incoming.read_result()
+    result.findings = [
+        replace(one, message=as_here(one.message), fix=as_here(one.fix)) for one in result.findings
+    ]
+    facts = {name: fact for name, fact in result.provenance.items() if not name.startswith("git.")}
+    result.provenance = facts | ticket.facts
+    incoming.write_result(result)
+    if incoming.raw_reports.exists():
+        incoming.raw_reports.chmod(0o700)
+    if not state["running"]:
+        write_page(incoming)
+    for path in sorted(incoming.path.iterdir(), key=lambda path: path == incoming.result):
+        shutil.rmtree(folder.path / path.name, ignore_errors=True)
+        path.replace(folder.path / path.name)
+    incoming.path.rmdir()
+
+
+def _in_json(link: Link) -> str:
+    return json.dumps(mirror_on(link))[1:-1]

@@ -1,0 +1,20 @@
+"""The GPU's power, load, memory, clock and temperature while a pass runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from runner.platforms.machine import Machine
+from runner.platforms.telemetry.figures import Watched
+
+
+@contextmanager
+def watching(machine: Machine) -> Iterator[Watched]:
+    """What it yields is complete once the block has ended."""
+    watched = Watched()
+    if not machine.gpus:
+        yield watched
+        return
+    from runner.platforms.telemetry import nvml, tegrastats
+
+    with tegrastats.watching(watched) if machine.board else nvml.watching(machine.gpus, watched):
+        yield watched

@@ -1,0 +1,115 @@
+"""From a pass's readings to its series, its energy and its findings."""
+
+import math
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from runner.record.result import Analysis, Finding
+from runner.record.units import show
+
+POWER, LOAD = "telemetry/power_w", "telemetry/gpu_load_share"
+MEMORY, CLOCK = "telemetry/memory_bytes", "telemetry/gpu_clock_mhz"
+TEMPERATURE, THROTTLED = "telemetry/temperature_c", "telemetry/throttled_share"
+PERIOD_S = 0.2
+# Fewer readings would say more about their timing than about the workload.
+FEWEST_READINGS = 4
+LEAST_THROTTLED_SHARE = 0.05
+Span = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`values` describe the time from `since` to `until`, on the clock of `time.monotonic`."""
+
+    since: float
+    until: float
+    values: dict[str, float]
+    throttled_by: tuple[str, ...] = ()
+
+
+@dataclass
+class Watched:
+    readings: list[Reading] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Timed:
+    """The stretches of a pass that count, and the work done in them."""
+
+    spans: list[Span]
+    steps: int | None = None
+    tokens: int | None = None
+
+    @classmethod
+    def of(cls, events: dict[str, list[dict[str, Any]]], process: Span) -> "Timed":
+        for window in events.get("window", []):
+            return cls([(window["start"], window["end"])], window["steps"], window.get("tokens"))
+        if steps := [one for one in events.get("step", []) if not one["warmup"]]:
+            spans = [(one["start"], one["start"] + one["time_s"]) for one in steps]
+            return cls(spans, sum(one.get("steps", 1) for one in steps))
+        return cls([process])
+
+    def holds(self, reading: Reading) -> bool:
+        if reading.since < self.spans[0][0] or reading.until > self.spans[-1][1]:
+            return False
+        middle = (reading.since + reading.until) / 2
+        return middle <= self.spans[bisect_right(self.spans, (middle, math.inf)) - 1][1]
+
+
+def analyse(watched: Watched, timed: Timed, started: float) -> Analysis:
+    analysis = Analysis(findings=list(watched.findings))
+    if not watched.readings:
+        return analysis
+    analysis.tables["telemetry"] = [
+        {"time_s": round(one.until - started, 3), "timed": timed.holds(one), **one.values}
+        for one in watched.readings
+    ]
+    inside = list(filter(timed.holds, watched.readings))
+    analysis.findings += _throttling(inside)
+    watts = [one.values[POWER] for one in inside if POWER in one.values]
+    if len(watts) >= FEWEST_READINGS:
+        joules = fmean(watts) * math.fsum(end - start for start, end in timed.spans)
+        analysis.metrics["power/mean_w"] = fmean(watts)
+        if timed.tokens:
+            analysis.metrics["energy/per_token_j"] = joules / timed.tokens
+        analysis.metrics["energy/per_step_j" if timed.steps else "energy/total_j"] = joules / (
+            timed.steps or 1
+        )
+    elif timed.steps and any(POWER in one.values for one in watched.readings):
+        message = (
+            f"The timed steps span under {FEWEST_READINGS} power readings, so no energy is given."
+        )
+        fix = "Time two seconds or more: raise workload.steps or workload.requests."
+        analysis.findings.append(Finding("too_short_for_energy", "info", message, fix))
+    return analysis
+
+
+def _throttling(readings: list[Reading]) -> list[Finding]:
+    """Worded alike for each pass, so that a run says it once; the series has the detail."""
+    causes = sorted({cause for one in readings for cause in one.throttled_by})
+    if not causes or fmean(bool(one.throttled_by) for one in readings) < LEAST_THROTTLED_SHARE:
+        return []
+    share = show(LEAST_THROTTLED_SHARE, "share")
+    return [throttled(f"{' and '.join(causes)}, for {share} or more of a timed window")]
+
+
+def throttled(cause: str) -> Finding:
+    return Finding(
+        "gpu_throttled",
+        "warning",
+        f"The GPU's clock was held down by {cause}.",
+        "See the clock in report.html. Improve the cooling or the power supply, or lock a clock "
+        "that the GPU can hold; compare only with runs in the same state.",
+    )
+
+
+def shared(evidence: str) -> Finding:
+    return Finding(
+        "gpu_shared",
+        "warning",
+        f"Something else was using the GPU: {evidence}.",
+        "Stop it, or choose another GPU with platform.gpus. Timings and energy include its work.",
+    )

@@ -1,0 +1,137 @@
+"""Readings from NVML. What a card does not support is left out."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from statistics import fmean
+from typing import Any
+
+import psutil
+import pynvml
+
+from runner.platforms.machine import Gpu
+from runner.platforms.telemetry import figures
+from runner.platforms.telemetry.figures import Reading, Watched
+
+# Some drivers take milliseconds to answer; the readings then come further apart.
+MOST_CPU_SHARE = 0.005
+# A CUDA context takes more than this, so a card whose memory grew by less was not used.
+CONTEXT_BYTES = 32 << 20
+# Without an energy counter, the power that NVML gives may be a mean over this long.
+POWER_MEAN_S = 1.0
+SM_CLOCK, GPU_SENSOR = 1, 0
+# NVML's bits, without those for an idle GPU and for clocks that the user set.
+THROTTLE_CAUSES = {
+    0x04: "its power limit",
+    0x08: "a hardware slowdown",
+    0x60: "heat",
+    0x80: "the power supply",
+}
+OVER_CARDS: dict[str, Any] = {
+    figures.POWER: sum,
+    figures.LOAD: fmean,
+    figures.MEMORY: sum,
+    figures.CLOCK: min,
+    figures.TEMPERATURE: max,
+    figures.THROTTLED: max,
+}
+
+
+class Card:
+    def __init__(self, gpu: Gpu) -> None:
+        self.handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
+        self.readings: list[Reading] = []
+        self.time, self.energy = time.monotonic(), self._ask("TotalEnergyConsumption")
+        self.memory_before = getattr(self._ask("MemoryInfo"), "used", None)
+        self.strangers = self.processes()
+
+    def _ask(self, what: str, *arguments: int) -> Any:
+        try:
+            return getattr(pynvml, f"nvmlDeviceGet{what}")(self.handle, *arguments)
+        except pynvml.NVMLError:
+            return None
+
+    def processes(self) -> set[str]:
+        """Asked while none of ours runs, since in a container NVML's ids are not our own."""
+        found = set()
+        for process in self._ask("ComputeRunningProcesses") or []:
+            name = "process"
+            with suppress(psutil.Error):
+                name = psutil.Process(process.pid).name()
+            found.add(f"{name} {process.pid}")
+        return {one for one in found if not one.startswith("nvidia-cuda-mps")}
+
+    def read(self) -> None:
+        energy, now = self._ask("TotalEnergyConsumption"), time.monotonic()
+        if energy and self.energy and energy >= self.energy:
+            since, milliwatts = self.time, (energy - self.energy) / (now - self.time)
+        else:
+            since, milliwatts = now - POWER_MEAN_S, self._ask("PowerUsage")
+        self.time, self.energy = now, energy
+        load, reasons = self._ask("UtilizationRates"), self._ask("CurrentClocksThrottleReasons")
+        causes = tuple(cause for bits, cause in THROTTLE_CAUSES.items() if (reasons or 0) & bits)
+        values = {
+            figures.POWER: None if milliwatts is None else milliwatts / 1000,
+            figures.LOAD: None if load is None else load.gpu / 100,
+            figures.MEMORY: getattr(self._ask("MemoryInfo"), "used", None),
+            figures.CLOCK: self._ask("ClockInfo", SM_CLOCK),
+            figures.TEMPERATURE: self._ask("Temperature", GPU_SENSOR),
+            figures.THROTTLED: None if reasons is None else float(bool(causes)),
+        }
+        known = {name: value for name, value in values.items() if value is not None}
+        self.readings.append(Reading(since, now, known, causes))
+
+    @property
+    def was_used(self) -> bool:
+        peak = max((one.values.get(figures.MEMORY, 0) for one in self.readings), default=0)
+        return self.memory_before is not None and peak > self.memory_before + CONTEXT_BYTES
+
+
+@contextmanager
+def watching(gpus: Sequence[Gpu], watched: Watched) -> Iterator[None]:
+    """Of several cards, only those that the workload used count."""
+    try:
+        pynvml.nvmlInit()
+        cards = [Card(gpu) for gpu in gpus]
+    except pynvml.NVMLError:
+        yield
+        return
+    over = threading.Event()
+
+    def sample() -> None:
+        cost = 0.0
+        while not over.wait(max(figures.PERIOD_S, cost / MOST_CPU_SHARE)):
+            before = time.thread_time()
+            for card in cards:
+                card.read()
+            cost = time.thread_time() - before
+
+    sampler = threading.Thread(target=sample, daemon=True)
+    sampler.start()
+    try:
+        yield
+    finally:
+        over.set()
+        sampler.join()
+        used = [card for card in cards if card.was_used] or cards
+        watched.readings = [_joined(at) for at in zip(*(c.readings for c in used), strict=True)]
+        # The driver may list our own process for a moment after its end.
+        strangers = {one for card in used for one in card.strangers | _alive(card.processes())}
+        if strangers:
+            watched.findings.append(figures.shared(", ".join(sorted(strangers))))
+        pynvml.nvmlShutdown()
+
+
+def _alive(processes: set[str]) -> set[str]:
+    return {one for one in processes if psutil.pid_exists(int(one.rpartition(" ")[2]))}
+
+
+def _joined(readings: Sequence[Reading]) -> Reading:
+    values = {
+        name: join([one.values[name] for one in readings])
+        for name, join in OVER_CARDS.items()
+        if all(name in one.values for one in readings)
+    }
+    causes = tuple({cause for one in readings for cause in one.throttled_by})
+    return Reading(min(one.since for one in readings), readings[-1].until, values, causes)

@@ -1,0 +1,46 @@
+"""Metrics that come from the GPU's or the board's sensors."""
+
+from runner.record.metrics.declaration import Metric
+
+METRICS = (
+    Metric(
+        "power/mean_w",
+        "power",
+        "W",
+        "lower",
+        "Mean over the timed window: of the GPUs that were used, or of a whole Jetson module.",
+    ),
+    Metric(
+        "energy/per_token_j",
+        "energy per token",
+        "J",
+        "lower",
+        "Energy of the timed window, prefill and idle power included, over its output tokens.",
+    ),
+    Metric(
+        "energy/per_step_j",
+        "energy per step",
+        "J",
+        "lower",
+        "Energy of the timed window over its steps or requests.",
+    ),
+    Metric("energy/total_j", "energy", "J", "lower", "Of a whole process that marks no steps."),
+    Metric("telemetry/power_w", "power", "W", None, "A series, as `power/mean_w` defines power."),
+    Metric("telemetry/gpu_load_share", "GPU load", "share", None, "A series: time with a kernel."),
+    Metric(
+        "telemetry/memory_bytes",
+        "memory in use",
+        "bytes",
+        None,
+        "A series: the GPUs' memory, or on Jetson the whole board's.",
+    ),
+    Metric("telemetry/gpu_clock_mhz", "GPU clock", "MHz", None, "A series: the slowest GPU's."),
+    Metric("telemetry/temperature_c", "temperature", "°C", None, "A series: the hottest GPU's."),
+    Metric(
+        "telemetry/throttled_share",
+        "throttled",
+        "share",
+        None,
+        "A series: 1 while heat or a power limit holds a GPU's clock down.",
+    ),
+)
