@@ -115,7 +115,8 @@ def watching(gpus: Sequence[Gpu], watched: Watched) -> Iterator[None]:
         over.set()
         sampler.join()
         used = [card for card in cards if card.was_used] or cards
-        watched.readings = [_joined(at) for at in zip(*(c.readings for c in used), strict=True)]
+        joined = map(_joined, zip(*(card.readings for card in used), strict=True))
+        watched.readings = [reading for reading in joined if reading.values]
         # The driver may list our own process for a moment after its end.
         strangers = {one for card in used for one in card.strangers | _alive(card.processes())}
         if strangers:

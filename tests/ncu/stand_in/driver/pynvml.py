@@ -1,4 +1,12 @@
-"""Stands in for the driver of a machine with one Tesla T4."""
+"""Stands in for the driver of a machine with one Tesla T4.
+
+It has sensors if NVML_STAND_IN is set, to JSON with `watts` and maybe `reasons` and `pids`.
+"""
+
+import json
+import os
+import time
+from types import SimpleNamespace
 
 
 class NVMLError(Exception):
@@ -12,8 +20,36 @@ ANSWERS = {
     "nvmlSystemGetDriverVersion": "595.45.04",
     "nvmlDeviceGetCount": 1,
     "nvmlDeviceGetHandleByIndex": 0,
+    "nvmlDeviceGetHandleByUUID": 0,
     "nvmlDeviceGetUUID": "GPU-00000000-0000-0000-0000-000000000000",
     "nvmlDeviceGetName": "Tesla T4",
     "nvmlDeviceGetCudaComputeCapability": (7, 5),
 }
+if state := json.loads(os.environ.get("NVML_STAND_IN", "{}")):
+    ANSWERS |= {
+        "nvmlDeviceGetPowerUsage": state["watts"] * 1000,
+        "nvmlDeviceGetUtilizationRates": SimpleNamespace(gpu=87),
+        "nvmlDeviceGetMemoryInfo": SimpleNamespace(used=3 << 30),
+        "nvmlDeviceGetClockInfo": 1590,
+        "nvmlDeviceGetTemperature": 64,
+        "nvmlDeviceGetCurrentClocksThrottleReasons": state.get("reasons", 0),
+        "nvmlDeviceGetComputeRunningProcesses": [
+            SimpleNamespace(pid=pid) for pid in state.get("pids", [])
+        ],
+    }
+
+    def nvmlDeviceGetTotalEnergyConsumption(_):
+        return int(time.monotonic() * state["watts"] * 1000)
+
+
 globals().update({name: lambda *_, answer=answer: answer for name, answer in ANSWERS.items()})
+
+
+def __getattr__(name):
+    if not name.startswith("nvmlDeviceGet"):
+        raise AttributeError(name)
+
+    def not_supported(*_):
+        raise NVMLError("Not Supported")
+
+    return not_supported
