@@ -1,6 +1,8 @@
 """Helpers that test modules import."""
 
+import asyncio
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -10,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from runner.cache import build_once, cache_root
 from runner.record.folder import runs_under
 
 ROOT = Path(__file__).parent.parent
@@ -27,6 +30,23 @@ def corpus(relative):
     if not CORPUS.is_dir():
         skip_without("the corpus of real reports in ../shared/corpus")
     return CORPUS / relative
+
+
+def conda_package(spec):
+    """Its folder in the runner's cache."""
+    from rattler import VirtualPackage, install, solve
+
+    folder = cache_root() / "tests" / "-".join(re.findall(r"[\w.]*\w", spec))
+
+    async def download():
+        records = await solve(["conda-forge"], [spec], virtual_packages=VirtualPackage.detect())
+        await install(records, folder, show_progress=False)
+
+    try:
+        build_once(folder, lambda: asyncio.run(download()))
+    except Exception as error:
+        skip_without(f"conda-forge's {spec} ({error})")
+    return folder
 
 
 def runner_command(*arguments):

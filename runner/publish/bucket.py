@@ -1,13 +1,13 @@
 """Copies a folder to S3. It needs only s3:PutObject, and goes on from where a failure left it."""
 
 import base64
+import hashlib
 import io
 import math
 import mimetypes
 import os
 import re
 import time
-import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import asdict, dataclass, field
@@ -117,6 +117,8 @@ class Bucket:
             connect_timeout=seconds,
             read_timeout=seconds,
             retries={"mode": "standard", "total_max_attempts": attempts},
+            # Every server checks an MD5; some ignore or refuse the checksums that boto3 would add.
+            request_checksum_calculation="when_required",
         )
         client: S3Client = self._session.client("s3", config=config)
         return client
@@ -143,7 +145,7 @@ class Bucket:
         is_resumed = sent.upload.get("key") == key
         if not is_resumed:
             created = self.client.create_multipart_upload(
-                Bucket=self.name, Key=key, ContentType=_kind(file), ChecksumAlgorithm="CRC32"
+                Bucket=self.name, Key=key, ContentType=_kind(file)
             )
             sent.upload = {"key": key, "id": created["UploadId"], "parts": []}
             save()
@@ -171,9 +173,7 @@ class Bucket:
             with file.open("rb") as source:
                 body = _checksummed(os.pread(source.fileno(), part_size, (number - 1) * part_size))
             tag = self.client.upload_part(PartNumber=number, **where, **body)["ETag"]
-            parts.append(
-                {"PartNumber": number, "ETag": tag, "ChecksumCRC32": body["ChecksumCRC32"]}
-            )
+            parts.append({"PartNumber": number, "ETag": tag})
 
         activity = f"Uploading {file.name} ({show(size, 'bytes')}) to S3"
         progress.start(activity)
@@ -196,8 +196,8 @@ class Bucket:
 
 def _checksummed(data: bytes) -> dict[str, Any]:
     """S3 refuses a body that does not match. As a stream, a slow link does not time out."""
-    checksum = base64.b64encode(zlib.crc32(data).to_bytes(4, "big")).decode()
-    return {"Body": io.BytesIO(data), "ChecksumCRC32": checksum}
+    checksum = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+    return {"Body": io.BytesIO(data), "ContentMD5": checksum}
 
 
 def _kind(file: Path) -> str:

@@ -4,7 +4,7 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-from support import run_runner, skip_without
+from support import conda_package, run_runner
 from uv import find_uv_bin
 
 
@@ -24,26 +24,6 @@ def python38(tmp_path_factory):
 @pytest.fixture(scope="session")
 def llama_server():
     return conda_package("llama.cpp * cpu*") / "bin" / "llama-server"
-
-
-def conda_package(spec):
-    import asyncio
-
-    from rattler import VirtualPackage, install, solve
-
-    from runner.cache import build_once, cache_root
-
-    folder = cache_root() / "tests" / spec.split()[0]
-
-    async def download():
-        records = await solve(["conda-forge"], [spec], virtual_packages=VirtualPackage.detect())
-        await install(records, folder, show_progress=False)
-
-    try:
-        build_once(folder, lambda: asyncio.run(download()))
-    except Exception as error:
-        skip_without(f"conda-forge's {spec} ({error})")
-    return folder
 
 
 @pytest.fixture
