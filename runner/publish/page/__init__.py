@@ -1,6 +1,7 @@
 """`report.html`: one file with no script and nothing to fetch, made from the record alone."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader
@@ -29,20 +30,30 @@ def write_page(folder: RunFolder) -> None:
     sections += [] if from_ncu else profile.summaries(tables)
     sections += run.details(result)
 
+    page = (
+        _environment()
+        .get_template("page.html")
+        .render(
+            result=result,
+            tables=tables,
+            roofline=roofline and Markup(roofline),
+            device=device(result),
+            figures=headline(result),
+            sections=[section for section in sections if section.parts],
+            style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),
+        )
+    )
+    write_atomically(folder.page, page)
+
+
+@cache
+def _environment() -> Environment:
+    """Compiling the templates takes longer than a short job of a sweep."""
     environment = Environment(
         loader=FileSystemLoader(TEMPLATES), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"show": show, "clip": clip, "with_code": _with_code}
-    page = environment.get_template("page.html").render(
-        result=result,
-        tables=tables,
-        roofline=roofline and Markup(roofline),
-        device=device(result),
-        figures=headline(result),
-        sections=[section for section in sections if section.parts],
-        style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),
-    )
-    write_atomically(folder.page, page)
+    return environment
 
 
 def _with_code(text: str) -> Markup:
