@@ -27,7 +27,8 @@ from runner.record.folder import RunFolder
 from runner.record.sweep import SweepFolder
 
 VIEW = "runner"
-MOST_COLUMNS = 8
+MOST_COLUMNS = 12
+FIRST_COLUMNS = ("attributes.`Run Name`", "runDateAndNestInfo")
 # Each with the `value` of one tag.
 ACTIVE_RUNS = (
     "runs LEFT JOIN tags ON tags.run_uuid = runs.run_uuid AND key = ?"
@@ -124,11 +125,16 @@ def _free_port(wanted: int | None) -> int:
 
 def _save_view(port: int, opening: Opening) -> bool:
     """Whether the server is up. MLflow's table shows no metric unless a saved view names it."""
-    columns = [f"metrics.`{name}`" for name in opening.metrics]
+    widths = {f"metrics.`{name}`": 30 + 7 * len(name) for name in opening.metrics}
+    view = {
+        "selectedColumns": list(widths),
+        "columnOrder": [*FIRST_COLUMNS, *widths],
+        "columnWidths": {FIRST_COLUMNS[0]: 280, **widths},
+    }
     tag = {
         "experiment_id": opening.experiment,
         "key": f"mlflow.sharedViewState.{VIEW}",
-        "value": json.dumps({"selectedColumns": columns}),
+        "value": json.dumps(view),
     }
     with suppress(OSError), closing(HTTPConnection(LOCAL_HOST, port, timeout=5)) as connection:
         request = "/api/2.0/mlflow/experiments/set-experiment-tag"
