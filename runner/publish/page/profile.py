@@ -19,7 +19,7 @@ from runner.record.result import Tables
 
 # The columns of the `gpus` table that make up the whole window, with a label and a style.
 WINDOW_PARTS = {
-    "compute_ns": ("kernels and graphs", "compute"),
+    "compute_ns": ("kernels, graphs and memsets", "compute"),
     "exposed_communication_ns": ("communication only", "communication"),
     "exposed_copy_ns": ("copies only", "copy"),
     "idle_launch_ns": ("idle: launch latency", "launch"),
@@ -110,7 +110,7 @@ def _gpus(tables: Tables) -> list[Table]:
         Column("GPU", "gpu"),
         NAME,
         share_column("busy"),
-        time_column("kernels and graphs", "compute_ns"),
+        time_column("kernels, graphs and memsets", "compute_ns"),
         time_column("communication only", "exposed_communication_ns"),
         time_column("copies only", "exposed_copy_ns"),
         time_column("idle", "idle_ns"),
