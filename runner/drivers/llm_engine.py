@@ -59,12 +59,11 @@ def is_chat(prompt: Prompt) -> bool:
     return isinstance(prompt[0], dict)
 
 
-def end_process(failure: Failure | None) -> NoReturn:
+def end_process(failure: Failure) -> NoReturn:
     """At once, since the threads of an engine that has failed may never end."""
-    if failure:
-        print(f"\n{FAILURE_LINE}{json.dumps(failure.finding)}")
-    sys.stdout.flush()
     sys.stderr.flush()
+    sys.stdout.write(f"\n{FAILURE_LINE}{json.dumps(failure.finding)}\n")
+    sys.stdout.flush()
     os._exit(1)
 
 
@@ -74,6 +73,9 @@ def reporting_failure() -> Iterator[None]:
         yield
     except Failure as failure:
         end_process(failure)
-    except Exception:
+    except Exception as error:
         traceback.print_exc()
-        end_process(None)
+        lines = [line for line in str(error).splitlines() if len(line) < 1000]
+        message = "\n".join([f"The engine raised {type(error).__name__}:", *lines[:6]])
+        fix = "Check that the model's files are whole, and that this engine supports it."
+        end_process(Failure("engine_failed", message, fix))

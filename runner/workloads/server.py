@@ -48,7 +48,11 @@ class Server(LanguageModel):
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
         yield from within("workload.ready_timeout", self.ready_timeout, 0.1)
-        yield from command_problems("workload.command", self.command)
+        if self.command in (None, []):
+            fix = "Put its command after --, as in: -- vllm serve MODEL --port 8000"
+            yield Problem("workload.command names no server.", fix)
+        else:
+            yield from command_problems("workload.command", self.command)
         if self.client is not None:
             yield from command_problems("workload.client", self.client)
             if self.prompts or self.requests or self.concurrency != 1:

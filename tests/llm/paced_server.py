@@ -13,6 +13,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--port", type=int, required=True)
 parser.add_argument("--fault", choices=[*FAULTS.split(), "strict_chat_only"])
 parser.add_argument("--api-key")
+parser.add_argument("--worker", action="store_true", help="detach a process, and leave it")
 parser.add_argument("--prefill", type=float, default=0.05)
 parser.add_argument("--token", type=float, default=0.01)
 given = parser.parse_args()
@@ -49,7 +50,8 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         is_chat = "messages" in body
         text = body["messages"][-1]["content"] if is_chat else body["prompt"]
-        print("prompt:", str(text)[:60], flush=True)
+        text = text if isinstance(text, str) else text[0]
+        print("prompt:", text[:60], flush=True)
         if is_chat:
             self.send({"choices": [{"index": 0, "delta": {"role": "assistant", "content": ""}}]})
         count = body.get("max_tokens") or body["max_completion_tokens"]
@@ -104,8 +106,9 @@ class Server(ThreadingHTTPServer):
         """A client that has seen an error hangs up."""
 
 
-worker = subprocess.Popen(["sleep", "600"], start_new_session=True)
-print("processes:", os.getpid(), worker.pid, flush=True)
+if given.worker:
+    worker = subprocess.Popen(["sleep", "600"], start_new_session=True)
+    print("processes:", os.getpid(), worker.pid, flush=True)
 print("loading the weights", flush=True)
 if given.fault == "crash_at_start":
     sys.exit("no such model")

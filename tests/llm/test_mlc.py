@@ -132,6 +132,16 @@ def test_bad_requests_are_explained(mlc, tmp_path, words, exit_code, said):
     assert ran.calls == []
 
 
+def test_an_engines_own_error_is_explained(mlc, tmp_path):
+    (tmp_path / "long.txt").write_text("hello " * 3000)
+    ran = mlc("workload.prompts=long.txt", exit_code=1)
+    assert "3037 tokens" in ran.found["context_too_small"]["message"]
+    (tmp_path / "lib.so").write_text("not a library")
+    stand_in.mlc_model(tmp_path / "model")
+    ran = mlc("workload.model=model", "workload.model_lib=lib.so", exit_code=1)
+    assert "Traceback" not in ran.found["engine_failed"]["message"]
+
+
 def test_a_dry_run_builds_nothing(mlc, tmp_path):
     ran = mlc("workload.model=HF://mlc-ai/other", "dry_run=true")
     assert "Would install the model mlc-ai/other" in ran.said

@@ -18,7 +18,7 @@ def paced(run, port):
     """Whatever happens, neither the server nor the worker that it detached is left."""
 
     def paced(*words, server=(), **options):
-        command = [sys.executable, PACED, "--port", port, *server]
+        command = [sys.executable, PACED, "--port", port, "--worker", *server]
         ran = run("workload=server", "workload.device=cpu", *words, "--", *command, **options)
         for output in ran.folder.glob("passes/*/output.log"):
             for pids in re.findall(r"processes: (\d+) (\d+)", output.read_text()):

@@ -61,8 +61,6 @@ def samples(requests: list[Request]) -> list[Row]:
         return {
             "step": one["step"],
             "warmup": one["warmup"],
-            "prompt_tokens": one["prompt_tokens"],
-            "output_tokens": one["output_tokens"],
             **{name: figures[name] for name in shown if name in figures},
             "llm/request_time_s": one["time_s"],
         }

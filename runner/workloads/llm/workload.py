@@ -1,8 +1,6 @@
 """The config that every LLM workload has, the settings of its loop, and its verdict."""
 
-import json
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,23 +8,22 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from runner.config.section import Problem, within
-from runner.drivers.llm_engine import FAILURE_LINE, Messages
+from runner.drivers.llm_engine import Messages
 from runner.errors import UsageError
-from runner.logs import tail
 from runner.platforms.platform import Site
 from runner.provenance import digest
 from runner.record.folder import PassFolder, RunFolder, write_json
-from runner.record.result import Analysis, Finding
+from runner.record.result import Analysis
 from runner.workloads.base import (
     Finished,
     Launch,
     Window,
     Workload,
     driver_launch,
-    exit_finding,
     read_events,
 )
 from runner.workloads.llm import figures
+from runner.workloads.llm.failures import explain
 from runner.workloads.llm.prompts import read_prompts
 
 DEFAULT_PROMPT_TOKENS = 128
@@ -35,8 +32,6 @@ MOST_TOKENS_IN_A_REQUEST = 2_000_000
 MOST_TOKENS_IN_A_PASS = 50_000_000
 MOST_CONCURRENCY = 1000
 MOST_REQUESTS = 200_000
-# Failures that the engine's output helps to explain.
-WITH_THE_LOG = ("server_", "client_", "stalled")
 
 
 @dataclass(kw_only=True)
@@ -139,7 +134,7 @@ class LanguageModel(Workload):
         events = read_events(finished.folder)
         if finished.exit_code or "window" not in events:
             tables = {"samples": figures.samples(events.get("request", []))}
-            analysis = Analysis(findings=[self._failure(finished)], tables=tables)
+            analysis = Analysis(findings=[explain(finished)], tables=tables)
         else:
             analysis = self.measurements(events)
             analysis.metrics["llm/load_time_s"] = events["load"][0]["time_s"]
@@ -154,47 +149,3 @@ class LanguageModel(Workload):
 
     def measurements(self, events: dict[str, list[dict[str, Any]]]) -> Analysis:
         return figures.analyse(events["request"], events["window"][0])
-
-    def _failure(self, finished: Finished) -> Finding:
-        before, marked, after = finished.log.rpartition(FAILURE_LINE)
-        if not marked:
-            return _known_crash(finished) or exit_finding(finished)
-        failure = json.loads(after.partition("\n")[0])
-        if failure["code"].startswith(WITH_THE_LOG):
-            failure["message"] += f"\n{tail(before)}".rstrip()
-            failure["fix"] += f" The whole output is in {finished.folder.log}."
-        return Finding(severity="error", **failure)
-
-
-# A line of an engine's output, then the finding's code and its fix.
-CRASHES = (
-    (
-        r"out of memory|OutOfMemoryError|Insufficient GPU memory",
-        "out_of_memory",
-        "Use a smaller model or data type, fewer requests at once, or shorter ones.",
-    ),
-    (
-        r"larger than the model input length limit",
-        "context_too_small",
-        "Shorten the prompt to fit the model's context.",
-    ),
-    (
-        r"Device is not found on your local environment",
-        "no_gpu",
-        "Install MLC's build for this CUDA, or set workload.device=cpu.",
-    ),
-    (
-        r"trust_remote_code=True",
-        "needs_remote_code",
-        "If you trust the code that comes with the model, set workload.trust_remote_code=true.",
-    ),
-)
-
-
-def _known_crash(finished: Finished) -> Finding | None:
-    lines = tail(finished.log, 30).splitlines()
-    for pattern, code, fix in CRASHES:
-        for line in reversed(lines):
-            if re.search(pattern, line):
-                return Finding(code, "error", line.strip(), fix)
-    return None
