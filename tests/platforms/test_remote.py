@@ -1,0 +1,115 @@
+import json
+import subprocess
+import sys
+
+import psutil
+import pytest
+from platforms import rigs
+from support import (
+    ROOT,
+    files_holding,
+    mlflow_runs,
+    only_run,
+    run_folders,
+    run_runner,
+    start_runner,
+    wait_until,
+)
+from uv import find_uv_bin
+
+from runner.platforms.remote import copy, is_remote
+
+THERE = (f"platform.host={rigs.HOST}", "profiler=none")
+QUICK = (*THERE, "repeats=1", "tracking.enabled=false")
+
+
+def test_a_cut_connection_neither_disturbs_the_run_nor_loses_it(board, tmp_path):
+    started, gate = tmp_path / "started", tmp_path / "gate"
+    (work := tmp_path / "work").mkdir()
+    waiting = ["sh", "-c", f"touch {started}; until [ -e {gate} ]; do sleep 0.05; done"]
+    with start_runner(*THERE, "repeats=2", "--", *waiting, cwd=work, env=board.env) as runner:
+        wait_until(lambda: started.exists() or runner.poll() is not None)
+        (ssh,) = psutil.Process(runner.pid).children()
+        ssh.kill()
+        assert runner.wait(30) == 1
+        assert "python -m runner sync" in runner.stderr.read()
+    folder = only_run(work)
+    assert "still running" in run_runner("sync", cwd=work, env=board.env).stderr
+    assert folder.status() == "running"
+    gate.touch()
+    wait_until(lambda: list(board.cache.glob("runs/*/run/report.html")))
+    wait_until(lambda: run_runner("sync", cwd=work, env=board.env) and not is_remote(folder))
+    assert [one.status for one in folder.read_result().passes] == ["ok", "ok"]
+    assert [run.info.status for run in mlflow_runs(work)[1]] == ["FINISHED"]
+    assert list(board.cache.glob("runs/*")) == []
+    assert list(board.cache.glob("runtime-*/python/bin/python3"))
+    assert not list(board.cache.glob("runtime-*/site/mlflow"))
+
+
+def test_inputs_are_sent_once_and_follow_edits(board, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    for name in "ab":
+        (data / name).write_text(name)
+
+    def listing():
+        done = run_runner(*QUICK, "--", "grep", "-r", ".", "data", cwd=tmp_path, env=board.env)
+        newest = max(run_folders(tmp_path), key=lambda one: one.read_result().started)
+        return sorted(newest.of_pass("timed-1").log.read_text().split()), "Sending" in done.stderr
+
+    assert listing() == (["data/a:a", "data/b:b"], True)
+    assert listing() == (["data/a:a", "data/b:b"], False)
+    (data / "a").write_text("c")
+    (data / "b").unlink()
+    assert listing() == (["data/a:c"], True)
+
+
+def test_a_sweep_interleaves_on_the_host(board, tmp_path):
+    order = tmp_path.with_name(f"{tmp_path.name}-order")
+    command = f"workload.command=[sh,-c,'echo ${{job}} >>{order}']"
+    words = ["-m", "workload=command", command, "+job=A,B", "repeats=2", "sweep.interleave=true"]
+    done = run_runner(*THERE, "tracking.enabled=false", *words, cwd=tmp_path, env=board.env)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert order.read_text().split() == list("ABAB")
+
+
+def test_a_secret_from_the_shell_is_in_no_record(board, tmp_path):
+    env = board.env | {"MY_API_KEY": "correct-horse"}
+    done = run_runner(*QUICK, "--", "echo", "correct-horse", cwd=tmp_path, env=env)
+    assert done.returncode == 0
+    assert files_holding("correct-horse", tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("host", "exit_code", "said"),
+    [
+        ("closed", 1, "Connection refused"),
+        ("unlisted", 1, "Host key verification failed"),
+        ("-V", 2, "platform.host cannot be"),
+    ],
+)
+def test_a_host_that_cannot_be_used(board, tmp_path, host, exit_code, said):
+    done = run_runner(f"platform.host={host}", "--", "true", cwd=tmp_path, env=board.env)
+    assert done.returncode == exit_code and said in done.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_installed_wheel_sends_itself(board, tmp_path):
+    site = tmp_path / "site"
+    installing = ["pip", "install", "-q", "--no-deps", "--python", sys.executable, "--target", site]
+    subprocess.run([find_uv_bin(), *installing, ROOT], check=True)
+    env = board.env | {"PYTHONPATH": str(site)}
+    run_runner(*QUICK, "--", "true", cwd=tmp_path, env=env)
+    assert only_run(tmp_path).status() == "ok"
+    planned = ["dry_run=true", "platform=orin", "platform.jetpack=5.1", "workload=mlc"]
+    plan = run_runner(*QUICK, *planned, cwd=tmp_path, env=env).stdout
+    assert "mlc-chat==0.1.0" in plan and str(board.cache) in plan
+
+
+@pytest.mark.parametrize("python", ["", "3.10"])
+def test_everything_resolves_for_jetpack_5(python):
+    options = copy.Target("Linux", "aarch64", "glibc 2.31", python).uv_options
+    assert "--python-platform=aarch64-manylinux_2_31" in options
+    compiling = [find_uv_bin(), "pip", "compile", "-q", "--python", sys.executable, *options]
+    done = subprocess.run([*compiling, ROOT / "pyproject.toml"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "mlflow==" in done.stdout and "mlflow" not in json.dumps(copy.requirements())

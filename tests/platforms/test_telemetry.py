@@ -1,0 +1,113 @@
+import json
+import os
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from llm import stand_in
+from support import ROOT, codes, only_run, run_runner, start_runner, wait_until
+
+from runner.platforms.machine import Gpu
+from runner.platforms.telemetry import figures, nvml, tegrastats
+from runner.platforms.telemetry.figures import POWER, Reading, Timed, Watched
+from runner.workloads.base import read_events
+
+QUICK = ("repeats=1", "profiler=none", "tracking.enabled=false")
+
+
+def with_sensors(**state):
+    driver = ROOT / "tests" / "ncu" / "stand_in" / "driver"
+    return {"PYTHONPATH": str(driver), "NVML_STAND_IN": json.dumps(state)}
+
+
+def sampled(power_at, seconds):
+    times = [0.2 * index for index in range(1, int(seconds / 0.2))]
+    return Watched([Reading(t - 0.2, t, {POWER: power_at(t - 0.1)}) for t in times])
+
+
+@given(st.floats(0, 10), st.floats(1.3, 20), st.floats(1, 700), st.floats(1, 700))
+def test_energy_is_that_of_the_window_alone(start, length, inside, outside):
+    window = {"start": start, "end": start + length, "steps": 4, "tokens": 100}
+    watched = sampled(lambda t: inside if start <= t <= start + length else outside, 40)
+    metrics = figures.analyse(watched, Timed.of({"window": [window]}, (0, 40)), 0).metrics
+    joules = inside * length
+    assert metrics == pytest.approx(
+        {
+            "power/mean_w": inside,
+            "energy/per_token_j": joules / 100,
+            "energy/per_step_j": joules / 4,
+        }
+    )
+
+
+def test_warm_up_and_validation_are_in_no_steps_energy():
+    steps = [{"start": start, "time_s": 2, "warmup": start == 0} for start in (0, 2, 4, 10)]
+    watched = sampled(lambda t: 200 if 2 < t < 6 or 10 < t < 12 else 50, 15)
+    metrics = figures.analyse(watched, Timed.of({"step": steps}, (0, 15)), 0).metrics
+    assert metrics == pytest.approx({"power/mean_w": 200, "energy/per_step_j": 400})
+
+
+def test_a_short_window_has_no_energy():
+    analysis = figures.analyse(sampled(lambda _: 70, 5), Timed([(1, 1.5)], steps=9), 0)
+    assert (analysis.metrics, codes(analysis)) == ({}, ["too_short_for_energy"])
+
+
+def test_only_the_cards_that_were_used_count(monkeypatch):
+    asked = []
+
+    def ask(card, what, *_):
+        asked.append(what)
+        is_loaded = card.handle == "used" and hasattr(card, "strangers")
+        memory = SimpleNamespace(used=(2 << 30) if is_loaded else 1 << 20)
+        return {"PowerUsage": 250_000 if is_loaded else 60_000, "MemoryInfo": memory}.get(what)
+
+    monkeypatch.setattr(nvml.Card, "_ask", ask)
+    for name in ("nvmlInit", "nvmlShutdown", "nvmlDeviceGetHandleByUUID"):
+        monkeypatch.setattr(nvml.pynvml, name, lambda uuid=None: uuid)
+    watched = Watched()
+    with nvml.watching([Gpu(name, "A100", (8, 0)) for name in ("idle", "used")], watched):
+        wait_until(lambda: asked.count("PowerUsage") >= 4)
+    assert {one.values[POWER] for one in watched.readings} == {250}
+
+
+def test_a_jetson_that_is_busy_and_over_its_current(tmp_path):
+    load, events = tmp_path / "sys/devices/gpu.0/load", tmp_path / "sys/class/hwmon/h/oc3_event_cnt"
+    for file, text in ((load, "640\n"), (events, "7\n")):
+        file.parent.mkdir(parents=True)
+        file.write_text(text)
+    watched = Watched()
+    with tegrastats.watching(watched, tmp_path):
+        events.write_text("90\n")
+    assert codes(watched) == ["gpu_shared", "gpu_throttled"]
+
+
+def test_energy_per_token_with_a_hot_and_shared_gpu(tmp_path):
+    python = stand_in.environment(tmp_path / "env", cuda=True)
+    model = stand_in.mlc_model(tmp_path / "model")
+    env = with_sensors(watts=70, reasons=0x20, pids=[os.getpid()])
+    env["RUNNER_CACHE_DIR"] = str(tmp_path / "cache")
+    words = ["workload=mlc", f"workload.python={python}", f"workload.model={model}"]
+    done = run_runner(*words, "workload.requests=8", *QUICK, cwd=tmp_path, env=env)
+    folder = only_run(tmp_path)
+    result = folder.read_result()
+    (window,) = read_events(folder.of_pass("timed-1"))["window"]
+    expected = 70 * (window["end"] - window["start"]) / window["tokens"]
+    assert result.metrics["energy/per_token_j"] == pytest.approx(expected, rel=0.05)
+    assert {"gpu_throttled", "gpu_shared"} <= set(codes(result))
+    assert str(os.getpid()) in done.stdout and "held down by heat" in done.stdout
+    assert folder.of_pass("timed-1").read_tables()["telemetry"][0][figures.CLOCK] == 1590
+
+
+def test_two_runs_take_turns_on_one_gpu(tmp_path):
+    alone = ["sh", "-c", "mkdir busy && sleep 1 && rmdir busy"]
+    env = with_sensors(watts=70)
+    runners = [start_runner(*QUICK, "--", *alone, cwd=tmp_path, env=env) for _ in range(2)]
+    said = "".join(runner.communicate(timeout=300)[1] for runner in runners)
+    assert [runner.returncode for runner in runners] == [0, 0], said
+
+
+@pytest.mark.gpu
+def test_a_real_gpus_sensors(tmp_path):
+    run_runner(*QUICK, "--", "sleep", "3", cwd=tmp_path)
+    assert 1 < only_run(tmp_path).read_result().metrics["power/mean_w"] < 12_000
