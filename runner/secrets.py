@@ -1,9 +1,11 @@
 """Keeps tokens and passwords out of everything that the runner writes."""
 
+import mmap
 import os
 import re
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, TypeVar, cast
 from urllib.parse import unquote
 
@@ -54,10 +56,24 @@ class Secrets:
 
     def hide_in_place(self, data: bytes) -> bytes:
         """Keeps every length, for binary formats."""
-        long_enough = {one for one in self._values if len(one) >= SHORTEST_MASKED_ANYWHERE}
-        for secret in sorted(map(os.fsencode, long_enough | self._logins), key=len, reverse=True):
+        for secret in self._as_bytes():
             data = data.replace(secret, b"*" * len(secret))
         return data
+
+    def hide_in_file(self, path: Path) -> None:
+        """As `hide_in_place`, for a file of any size."""
+        if not path.stat().st_size:
+            return
+        with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as data:
+            for secret in self._as_bytes():
+                end = 0
+                while (start := data.find(secret, end)) >= 0:
+                    end = start + len(secret)
+                    data[start:end] = b"*" * len(secret)
+
+    def _as_bytes(self) -> list[bytes]:
+        long_enough = {one for one in self._values if len(one) >= SHORTEST_MASKED_ANYWHERE}
+        return sorted(map(os.fsencode, long_enough | self._logins), key=len, reverse=True)
 
     def _hide(self, name: str, value: Any) -> Any:
         if isinstance(value, dict):

@@ -1,50 +1,31 @@
 """`runner analyze`: explains existing Nsight reports."""
 
 import argparse
-import atexit
-import gc
 import json
-import os
-import shutil
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
-from runner.analysis.context import RunContext
+from runner.cli import reports
 from runner.errors import RunnerError, UsageError
-from runner.record.result import Analysis, Finding, Result, Tables, has_error
-
-NCU_SUFFIXES = (".ncu-rep", ".ncu-repz", ".nsight-cuprof-report", ".csv", ".tsv", ".txt", ".log")
+from runner.record.result import Analysis, Finding, Result, Tables
 
 
 def main(arguments: list[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
     groups: list[list[Path]] = [options.files] if options.ranks else [[f] for f in options.files]
-    if options.ranks and any(map(_is_from_ncu, options.files)):
+    if options.ranks and any(map(reports.is_from_ncu, options.files)):
         raise UsageError("--ranks joins Nsight Systems reports only.", "Leave it out.")
-    if options.nsys and not shutil.which(options.nsys):
-        raise UsageError(f"--nsys {options.nsys} is not a program.", "Name nsys itself.")
     folders = _out_folders(options.out, groups)
-    # Nothing here multiplies matrices, and the library's threads would spin as numpy is imported.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Looking for cycles among modules and rows, now and at exit, takes a tenth of a short analysis.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    reports.prepare_to_read(options)
 
     exit_code = 0
     for files, folder in zip(groups, folders, strict=True):
         try:
-            analysis = _analyze(files, _exporters(options.nsys, options.install))
+            analysis = reports.read(files, options)
         except RunnerError as error:
             print(f"Error: {error}", file=sys.stderr)
             analysis = Analysis(findings=[Finding(error.code, "error", error.cause, error.fix)])
-        result = Result(
-            name=", ".join(map(str, files)),
-            status="failed" if has_error(analysis.findings) else "ok",
-            metrics=analysis.metrics,
-            findings=analysis.findings,
-            provenance=analysis.provenance,
-        )
+        result = reports.as_result(files, analysis)
         exit_code |= result.status != "ok"
         page = _write(folder, result, analysis.tables) if folder and analysis.tables else None
         if options.json:
@@ -68,40 +49,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="print metrics, findings and tables, a line a file")
     add("--out", type=Path, metavar="DIR", help="write report.html, result.json and CSV tables")
     add("--ranks", action="store_true", help="analyse the files together, as ranks of one run")
-    add("--nsys", metavar="PATH", help="the nsys that reads reports (default: found or installed)")
-    add("--no-install", dest="install", action="store_false", help="never download an nsys")
+    reports.add_nsys_options(parser)
     return parser
-
-
-def _is_from_ncu(file: Path) -> bool:
-    return file.suffix.lower() in NCU_SUFFIXES
-
-
-def _analyze(files: list[Path], exporters: Iterator[Path]) -> Analysis:
-    if _is_from_ncu(files[0]):
-        from runner.analysis.ncu import analyze_file
-
-        return analyze_file(files[0], RunContext())
-    from runner.analysis.nsys import analyze_reports
-
-    return analyze_reports(files, exporters, RunContext())
-
-
-def _exporters(named: str | None, may_install: bool) -> Iterator[Path]:
-    """The cheapest to find first. A download is the last resort."""
-    if first := shutil.which(named or "nsys"):
-        yield Path(first).absolute()
-    if named:
-        return
-    from runner.profilers import nsight
-
-    found = [tool.path for tool in nsight.on_this_machine("nsys")]
-    yield from (path for path in found if not (first and path.samefile(first)))
-    releases = [release.tool("nsys") for release in nsight.releases()]
-    yield from (tool.path for tool in releases if tool.install and tool.install.done)
-    if may_install and (install := releases[0].install) and not install.done:
-        install.ensure(lambda text: print(text, file=sys.stderr))
-        yield releases[0].path
 
 
 def _out_folders(out: Path | None, groups: list[list[Path]]) -> list[Path | None]:

@@ -1,9 +1,6 @@
 """`runner compare`: says whether a change helped, and why."""
 
 import argparse
-import atexit
-import gc
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -14,6 +11,7 @@ from runner.analysis.comparison import Comparison, Rules, Side, compare
 from runner.analysis.comparison.changes import MARGIN, Direction
 from runner.analysis.comparison.gate import Gate, gate
 from runner.analysis.comparison.sides import read_run, read_sweep, side_of
+from runner.cli import reports
 from runner.errors import RunnerError, UsageError
 from runner.publish.comparison import write_files
 from runner.publish.comparison.document import as_json
@@ -21,7 +19,6 @@ from runner.publish.comparison.sections import link_to, view_of
 from runner.publish.comparison.text import MOST_PAIRS_IN_A_TERMINAL, as_markdown, for_terminal
 from runner.publish.terminal import inert, short_path
 from runner.record.folder import RunFolder
-from runner.record.result import Result, has_error
 from runner.record.sweep import SweepFolder
 
 RUN_ID = r"(?i)[0-9a-f]{32}"
@@ -32,10 +29,7 @@ def main(arguments: list[str]) -> int:
     rules = _rules(options)
     if options.out and options.out.is_file():
         raise UsageError(f"--out {options.out} is a file.", "Name a folder.")
-    # Nothing here multiplies matrices, and the library's threads would spin as numpy is imported.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    reports.prepare_to_read(options)
 
     with TemporaryDirectory(prefix="runner-compare-") as scratch:
         groups = list(_read(options, Path(scratch)))
@@ -87,8 +81,7 @@ def _parser() -> argparse.ArgumentParser:
             help="for a metric with no direction of its own, such as command/NAME",
         )
     add("--tracking-uri", metavar="URI", help="the MLflow store of run ids (default: as for a run)")
-    add("--nsys", metavar="PATH", help="the nsys that reads reports (default: found or installed)")
-    add("--no-install", dest="install", action="store_false", help="never download an nsys")
+    reports.add_nsys_options(parser)
     return parser
 
 
@@ -143,16 +136,8 @@ def _read_path(path: Path, options: argparse.Namespace) -> list[Side]:
             f"{path} is neither a run nor a sweep: it has no result.json or sweep.json.",
             f"Name the folders of the runs themselves, as in {path}/A {path}/B.",
         )
-    from runner.cli.analyze import _analyze, _exporters
-
-    analysis = _analyze([path], _exporters(options.nsys, options.install))
-    result = Result(
-        status="failed" if has_error(analysis.findings) else "ok",
-        metrics=analysis.metrics,
-        findings=analysis.findings,
-        provenance=analysis.provenance,
-    )
-    side = side_of(result, str(path))
+    analysis = reports.read([path], options)
+    side = side_of(reports.as_result([path], analysis), str(path))
     side.read_tables = lambda: analysis.tables
     return [side]
 

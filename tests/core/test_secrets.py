@@ -1,11 +1,16 @@
+import shutil
 import sqlite3
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import closed_port, corpus, files_holding, only_run, run_runner
 
+from runner.analysis.context import RunContext
+from runner.analysis.ncu import analyze_file
+from runner.analysis.ncu.container import survey
 from runner.profilers.nsys_masking import UnknownLayout, write_masked
 from runner.secrets import Secrets
 
@@ -99,3 +104,12 @@ def test_a_secret_is_masked_wherever_it_stands(secret, before, after):
     data = (before + secret + after).encode()
     assert secret.encode() not in secrets.hide_in_place(data)
     assert len(secrets.hide_in_place(data)) == len(data)
+
+
+def test_an_ncu_report_still_reads_once_its_command_line_is_masked(tmp_path):
+    report = Path(shutil.copyfile(corpus("ncu/t4_wmma_4096_full.ncu-rep"), tmp_path / "a.ncu-rep"))
+    before = analyze_file(report, RunContext())
+    word = max(survey(report).command_line.split(), key=len)
+    Secrets({"A_TOKEN": word}, [], {}).hide_in_file(report)
+    assert word.encode() not in report.read_bytes()
+    assert analyze_file(report, RunContext()).metrics == before.metrics

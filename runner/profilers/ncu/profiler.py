@@ -192,6 +192,8 @@ class NcuProfile(Profile):
     ) -> Collected:
         if self.timeline and any(report.private for report in collected.reports):
             return self.timeline.without_secrets(collected, folder, secrets)
+        for report in collected.reports:  # it stores command lines
+            secrets.hide_in_file(folder.path / report.path)
         return collected
 
     def _find_hottest(

@@ -8,7 +8,7 @@ from runner.analysis.comparison import Comparison, Side
 from runner.analysis.comparison.changes import describe
 from runner.analysis.comparison.pairs import NOT_COMPARED
 from runner.analysis.statistics import interval
-from runner.publish.page.charts import LARGEST, PLOT_HEIGHT, PLOT_WIDTH, Line, _ticks
+from runner.publish.page.charts import LARGEST, PLOT_HEIGHT, PLOT_WIDTH, Chart, Line, ticks
 from runner.publish.page.parts import Section, clip
 from runner.record.units import show
 
@@ -18,15 +18,6 @@ INSET = 24
 LETTERS_ACROSS = 66
 
 Values = dict[str, str]
-
-
-class Plot(NamedTuple):
-    title: str
-    axis: str
-    lines: list[Line]
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
-    template: str = "comparison_plot.html"
 
 
 class Axis(NamedTuple):
@@ -92,7 +83,7 @@ def _is_geometric(ascending: list[float]) -> bool:
     return ascending[0] > 0 and ascending[-1] >= 4 * ascending[(len(ascending) - 1) // 2]
 
 
-def _plot(name: str, axis: Axis, keys: list[str], settings: dict[Side, Values]) -> Plot | None:
+def _plot(name: str, axis: Axis, keys: list[str], settings: dict[Side, Values]) -> Chart | None:
     series: dict[str, list[tuple[float, float, float, float]]] = {}
     for side, values in settings.items():
         if (figure := side.figures.get(name)) and abs(figure.mean) < LARGEST:
@@ -115,9 +106,7 @@ def _plot(name: str, axis: Axis, keys: list[str], settings: dict[Side, Values]) 
     # One wild interval runs off the plot rather than flattening every mean.
     top = min(max(high for *_, high in points), 2 * max(means))
     y_ticks = (
-        _ticks(min(*means, 0), max(top, *means, 0))
-        if max(map(abs, means)) > 1 / LARGEST
-        else [0, 1]
+        ticks(min(*means, 0), max(top, *means, 0)) if max(map(abs, means)) > 1 / LARGEST else [0, 1]
     )
 
     def down(value: float) -> float:
@@ -126,12 +115,12 @@ def _plot(name: str, axis: Axis, keys: list[str], settings: dict[Side, Values]) 
 
     metric = describe(name)
     in_ticks = metric.unit in ("", "s", "bytes", "share")
-    return Plot(
+    return Chart(
         clip(metric.label if in_ticks else f"{metric.label}, {metric.unit}"),
-        axis.title,
         [_line(label, sorted(one), down, joined) for label, one in series.items()],
         _x_ticks(axis),
         [(down(y), show(y, metric.unit if in_ticks else "")) for y in y_ticks],
+        axis.title,
     )
 
 

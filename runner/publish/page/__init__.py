@@ -30,20 +30,20 @@ def write_page(folder: RunFolder) -> None:
     sections += [] if from_ncu else profile.summaries(tables)
     sections += run.details(result)
 
-    page = (
-        _environment()
-        .get_template("page.html")
-        .render(
-            result=result,
-            tables=tables,
-            roofline=roofline and Markup(roofline),
-            device=device(result),
-            figures=headline(result),
-            sections=[section for section in sections if section.parts],
-            style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),
-        )
+    page = render(
+        result=result,
+        tables=tables,
+        roofline=roofline and Markup(roofline),
+        device=device(result),
+        figures=headline(result),
+        sections=[section for section in sections if section.parts],
     )
     write_atomically(folder.page, page)
+
+
+def render(*more_styles: str, **content: object) -> str:
+    styles = [(TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", *more_styles)]
+    return _environment().get_template("page.html").render(style=Markup("".join(styles)), **content)
 
 
 @cache

@@ -76,7 +76,7 @@ def chart(title: str, unit: str, series: list[Series], may_be_log: bool = False)
         y_ticks = [10.0**one for one in decades[:: len(decades) // 7 + 1]]
         y_ticks += [10.0 ** decades[-1]] if y_ticks[-1] < high else []
     else:
-        y_ticks = _ticks(min(low, 0), max(high, 0))
+        y_ticks = ticks(min(low, 0), max(high, 0))
     bottom, top = scale(y_ticks[0]), scale(y_ticks[-1])
     first, last = min(steps), max(steps)
 
@@ -99,7 +99,7 @@ def chart(title: str, unit: str, series: list[Series], may_be_log: bool = False)
         )
         for one in series
     ]
-    x_ticks = [x for x in _ticks(first, last) if first <= x <= last and x == round(x)]
+    x_ticks = [x for x in ticks(first, last) if first <= x <= last and x == round(x)]
     return [
         Chart(
             clip(title),
@@ -124,7 +124,7 @@ def _thinned(points: Sequence[Point]) -> list[Point]:
     return [(x, min(max(y, -LARGEST), LARGEST) if abs(y) > 1 / LARGEST else 0) for x, y in kept]
 
 
-def _ticks(low: float, high: float) -> list[float]:
+def ticks(low: float, high: float) -> list[float]:
     """A few round numbers that enclose the range."""
     rough = (high - low) / 5 or 1
     power = 10.0 ** math.floor(math.log10(rough))
