@@ -156,6 +156,8 @@ class Recorder:
         else:
             result.provenance |= facts
         self._summarise()
+        if not ended.profiled:  # an interleaved sweep has many runs open
+            self.folder.release_room()
         self.save()
         return ended
 

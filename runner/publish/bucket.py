@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 PART_BYTES = 8 << 20
 MOST_PARTS = 10_000
-THREADS = 6
+THREADS = 8
 FIRST_ANSWER_S = 4
 PATIENCE_S = 15
 SAVE_EVERY_S = 2
@@ -119,6 +119,7 @@ class Bucket:
             retries={"mode": "standard", "total_max_attempts": attempts},
             # Every server checks an MD5; some ignore or refuse the checksums that boto3 would add.
             request_checksum_calculation="when_required",
+            s3={"payload_signing_enabled": False},  # the MD5 is signed instead
         )
         client: S3Client = self._session.client("s3", config=config)
         return client

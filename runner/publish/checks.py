@@ -31,6 +31,8 @@ def check_destinations(tracking: Tracking, s3: S3, output_dir: str | Path) -> li
         name = f"MLflow at {short_path(database) if database else without_login(uri)}"
         checks["mlflow"] = name, lambda: _check_store(uri)
     if s3.uri:
+        import boto3  # noqa: F401  on a slow board this alone would use up the limit
+
         bucket = Bucket(s3.uri)
         checks["s3"] = f"S3 at {bucket.uri}", lambda: _check_bucket(bucket)
     answers: dict[str, str | RunnerError] = {}

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -95,8 +96,12 @@ def is_server(uri: str) -> bool:
 def _fault_in(uri: str) -> str | None:
     if re.fullmatch(r"[\w.-]+:\d+", uri):
         return "lacks http:// or https://"
-    if uri.startswith("file:") or ("://" not in uri and not uri.startswith("databricks")):
+    if uri.startswith("file:") or ("://" not in uri and not uri.startswith(("databricks", "arn:"))):
         return "is a folder, which MLflow no longer supports as a store"
+    known = ("http://", "https://", SQLITE)
+    scheme = f"{uri.partition('://')[0].lower()}://"
+    if not uri.startswith(known) and (meant := get_close_matches(scheme, known, 1, 0.85)):
+        return f"should start with {meant[0]}"
     if is_server(uri):
         try:
             parts = urlsplit(uri)

@@ -5,13 +5,19 @@ from pathlib import Path
 
 from runner.errors import RunnerError
 
-BACK = "Wait until it is back, or correct its address"
+BACK = "Check the address, or wait until it is back"
 # What an error's text holds; its cause in plain words, or None for the error's own; and the fix.
 KNOWN = (
     (r"Connection refused|Could not connect to the endpoint", "nothing answers there", BACK),
     (r"NameResolutionError|Name or service not known", "its name was not found", BACK),
     (r"unreachable|No route to host", "the network does not reach it", BACK),
-    (r"timed out|timeout exception|(Connect|Read) timeout", "it did not answer in time", BACK),
+    (
+        r"API request to .*(timed out|timeout exception)",
+        "it did not answer in time",
+        "Wait until it is back, or give it more seconds in MLFLOW_HTTP_REQUEST_TIMEOUT",
+    ),
+    (r"Invalid endpoint", None, "Set AWS_ENDPOINT_URL to http://HOST:PORT"),
+    (r"timed out|(Connect|Read) timeout", "it did not answer in time", BACK),
     (r"Connection (was closed|aborted|reset|broken)|Broken pipe", "the connection broke", BACK),
     (
         r"CERTIFICATE_VERIFY_FAILED",
@@ -49,8 +55,8 @@ def explain(error: BaseException) -> RunnerError:
             # MLflow's artifacts may be on another server than its runs.
             if cause and (other := re.search(r'endpoint URL: "(\w+://[^/"]+)', text)):
                 cause += f" ({other[1]})"
-            return RunnerError(cause or text[:400], fix)
-    return RunnerError(text[:400], "Correct that")
+            return RunnerError(cause or text, fix)
+    return RunnerError(text, "Correct that")
 
 
 def is_about_folder(error: BaseException, folder: Path) -> bool:

@@ -81,12 +81,12 @@ class Publisher:
 
     def publish_run(self, run: RunFolder, sweep: SweepFolder | None = None) -> None:
         if self.store and self.folder != (sweep or run):
-            note_origin(sweep or run, self.secrets.hide(self.store.address))
+            note_origin(sweep or run, self.store.address, self.secrets)
         was_down = [outcome for outcome in (self.to_s3, self.to_mlflow) if outcome.down]
         self.copy_run(run, sweep)
         for outcome in (self.to_s3, self.to_mlflow) if sweep and not self._is_last_try else ():
             if outcome.down and outcome not in was_down:
-                cause = self.secrets.hide(f"{outcome.name}: {outcome.down.cause.rstrip('.')}")
+                cause = inert(f"{outcome.name}: {self._cause(outcome.down)}")
                 progress.say(f"{cause}. The sweep goes on, and tries again at its end.")
 
     def publish_sweep(self, sweep: SweepFolder) -> None:
@@ -113,10 +113,11 @@ class Publisher:
         self.to_mlflow.attempt(sweep, lambda: self._log_sweep(sweep))
 
     def lacks(self, folder: Folder) -> bool:
-        """Whether a run or a sweep has still to reach one of the destinations."""
-        if self.bucket and not self.bucket.has(folder, self.bucket.address(folder)):
+        """Whether a run or a sweep has still to reach a destination that is up."""
+        bucket, store = self.bucket, None if self.to_mlflow.down else self.store
+        if bucket and not self.to_s3.down and not bucket.has(folder, bucket.address(folder)):
             return True
-        return bool(self.store and not tracking.is_in(folder, self.store))
+        return bool(store and not tracking.is_in(folder, store))
 
     @contextmanager
     def _publishing(self, run: RunFolder) -> Iterator[None]:
@@ -165,6 +166,10 @@ class Publisher:
             self._parents[sweep] = tracking.open_parent(sweep, store)
         return self._parents[sweep]
 
+    def _cause(self, error: RunnerError) -> str:
+        """Masked before it is cut, or half a secret would be left."""
+        return self.secrets.hide(error.cause)[:400].rstrip(".")
+
     def _sync_line(self) -> str:
         assert self.folder
         flag = "" if self.store else "--no-mlflow "
@@ -194,11 +199,12 @@ class Publisher:
     def report_failures(self, command: str) -> int:
         """The exit code."""
         exit_code = 0
-        for outcome in (self.to_s3, self.to_mlflow):
+        for outcome, flag in ((self.to_s3, "--s3"), (self.to_mlflow, "--uri")):
             for what, error in outcome.failures():
                 message = (
                     f"Error: All is saved, but {outcome.name} did not take {what}: "
-                    f"{error.cause.rstrip('.')}.\nFix: {error.fix}; then run: {command}"
+                    f"{self._cause(error)}.\nFix: {error.fix}; then run: {command}\n"
+                    f"     To send it elsewhere, add {flag} URI."
                 )
                 progress.say(inert(self.secrets.hide(message)))
                 exit_code = NOT_PUBLISHED

@@ -6,7 +6,6 @@ cannot be read or written stops nothing.
 
 import hashlib
 import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +14,9 @@ from runner.record.sweep import SweepFolder
 
 Part = Literal["origin", "mlflow", "s3"]
 Folder = RunFolder | SweepFolder
+
+# Those of folders that cannot be written hold until the command ends.
+_unsaved: dict[Path, dict[str, Any]] = {}
 
 
 def read(receipt: Path, part: Part) -> dict[str, Any]:
@@ -25,8 +27,11 @@ def read(receipt: Path, part: Part) -> dict[str, Any]:
 def write(receipt: Path, part: Part, facts: dict[str, Any]) -> None:
     parts = _parts(receipt)
     if parts.get(part) != facts:
-        with suppress(OSError):
+        try:
             write_json(receipt, parts | {part: facts})
+            _unsaved.pop(receipt, None)
+        except OSError:
+            _unsaved[receipt] = parts | {part: facts}
 
 
 def edition(folder: Folder) -> str:
@@ -43,6 +48,6 @@ def edition(folder: Folder) -> str:
 
 def _parts(receipt: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(receipt.read_bytes()))
+        return _unsaved.get(receipt) or dict(json.loads(receipt.read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}

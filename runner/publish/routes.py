@@ -9,11 +9,12 @@ from runner.publish import receipts
 from runner.publish.database import database_for
 from runner.publish.destination import SQLITE, is_server, local_database, without_login
 from runner.publish.receipts import Folder
-from runner.secrets import MASK
+from runner.secrets import MASK, Secrets
 
 
-def note_origin(folder: Folder, store: str) -> None:
+def note_origin(folder: Folder, store: str, secrets: Secrets) -> None:
     """The config alone does not say what the environment and the working folder made of it."""
+    store = store if local_database(store) else secrets.hide(store)
     origin = {"host": platform.node(), "folder": str(folder.path), "store": store}
     receipts.write(folder.receipt, "origin", origin)
 
@@ -24,7 +25,7 @@ def store_for(folder: Folder, configured: str | None, made_on: str | None, defau
     reached = receipts.read(folder.receipt, "mlflow").get("store")
     from_environment = os.environ.get("MLFLOW_TRACKING_URI", "").rstrip("/")
     if configured and not local_database(configured):
-        return _with_login(reached or configured.rstrip("/"), from_environment)
+        return _with_login(configured.rstrip("/"), reached, from_environment)
     meant, own = origin.get("store", ""), local_store_of(folder)
     if configured and own:
         return f"{SQLITE}{own}"
@@ -33,7 +34,7 @@ def store_for(folder: Folder, configured: str | None, made_on: str | None, defau
     if from_environment:
         return from_environment
     if reached or (meant and not local_database(meant)):
-        return _with_login(reached or meant, from_environment)
+        return _with_login(meant, reached, from_environment)
     return f"{SQLITE}{own or default}"
 
 
@@ -48,8 +49,9 @@ def default_store(named: Path, units: list[Folder]) -> Path:
     return database_for(named, holds_runs=not any(named.is_relative_to(u.path) for u in units))
 
 
-def _with_login(saved: str, from_environment: str) -> str:
+def _with_login(meant: str, reached: str | None, from_environment: str) -> str:
     """Passwords are never saved. A server can be given them in MLflow's variables."""
+    saved = reached if reached and reached != without_login(meant) else meant
     if without_login(saved) == without_login(from_environment):
         return from_environment
     if MASK not in saved:

@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,18 +27,20 @@ QUIET = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
-# MLflow's own settings wait over four minutes for a server that is down.
-IMPATIENT = {
+LIMITS = {
+    # MLflow's own settings wait over four minutes for a server that is down.
     TIMEOUT: "20",
     RETRIES: "1",
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
+    # Up to 20 parts are in memory at once.
+    "MLFLOW_MULTIPART_UPLOAD_CHUNK_SIZE": str(5 << 20),
     # For artifacts that MLflow's client sends to S3 itself.
     "AWS_DEFAULTS_MODE": "standard",
     "AWS_MAX_ATTEMPTS": "2",
 }
 FIRST_ANSWER_S = 5
 # A server answers an upload only once it has passed the file on to its own storage.
-SLOWEST_SERVER_BYTES_PER_S = 1e6
+SLOWEST_SERVER_BYTES_PER_S = 10e6
 # MLflow's client works without these, as in mlflow-skinny, and importing them is a third of a run.
 NOT_NEEDED = ("numpy", "pandas", "polars", "pyarrow", "scipy")
 
@@ -52,7 +54,7 @@ def settings(variables: dict[str, str] | None = None) -> Iterator[None]:
     The user's own variables win.
     """
     before, set_outside = dict(os.environ), set(_set_here)
-    for name, value in (QUIET | IMPATIENT | (variables or {})).items():
+    for name, value in (QUIET | LIMITS | (variables or {})).items():
         if name not in before or name in _set_here:
             os.environ[name] = value
             _set_here.add(name)
@@ -92,19 +94,15 @@ class Store:
         # The address of its pages, if it has any.
         self.server = self.name if is_server(uri) else None
         self.experiment = experiment
+        self._held: set[str] = set()
 
     def holds(self, run_id: str) -> bool:
         """Whether a receipt that names this store is still true. A server's is taken on trust."""
-        if self.local is None:
-            return True
-        query = (
-            "SELECT 1 FROM runs WHERE run_uuid = ?"
-            " AND (end_time IS NOT NULL OR lifecycle_stage = 'deleted')"
-        )
-        try:
-            return bool(self.local.read(query, run_id))
-        except sqlite3.Error:
-            return False
+        if self.local and run_id not in self._held:
+            query = "SELECT run_uuid FROM runs WHERE end_time OR lifecycle_stage = 'deleted'"
+            with suppress(sqlite3.Error):
+                self._held = {held for (held,) in self.local.read(query)}
+        return self.local is None or run_id in self._held
 
     @cached_property
     def client(self) -> "MlflowClient":
@@ -154,7 +152,7 @@ class Store:
                 _link(file, Path(unquote(root.path)) / place)
                 continue
             progress.show_for_now(f"Logging to MLflow: {place}")
-            patience = int(IMPATIENT[TIMEOUT]) + file.stat().st_size / SLOWEST_SERVER_BYTES_PER_S
+            patience = int(LIMITS[TIMEOUT]) + file.stat().st_size / SLOWEST_SERVER_BYTES_PER_S
             with settings({TIMEOUT: f"{patience:.0f}", RETRIES: "0"}):
                 inside = str(place.parent) if place.parent.name else None
                 self.client.log_artifact(run.run_id, str(file), inside)

@@ -117,16 +117,16 @@ class S3Server(Server):
 
 
 class MlflowServer(Server):
-    """It keeps artifacts itself, except for an experiment that names another place."""
+    """Artifacts go through it, to its disk or to `s3`, unless an experiment names a place."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, s3=None):
         (port,) = free_ports(1)
-        self.artifacts = folder / "artifacts"
+        self.artifacts = f"s3://{BUCKET}/proxied" if s3 else folder / "artifacts"
         command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", port]
         command += ["--backend-store-uri", f"sqlite:///{folder}/mlflow.db", "--workers", 1]
         command += ["--artifacts-destination", self.artifacts]
         env = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
-        super().__init__(folder, port, command, env)
+        super().__init__(folder, port, command, env | (s3.login("admin") if s3 else {}))
 
     def answers(self):
         with suppress(OSError), urlopen(f"{self.uri}/health", timeout=5):

@@ -135,7 +135,7 @@ def test_with_s3_down_a_sweep_runs_and_the_printed_command_finishes_it(tmp_path,
     done = run_runner(*words, "--", "true", cwd=tmp_path, env=down)
     assert (done.returncode, [run.status() for run in run_folders(tmp_path)]) == (3, ["ok", "ok"])
     assert "nothing answers there" in done.stderr
-    printed = done.stderr.rpartition("python -m runner ")[2].split()
+    printed = done.stderr.rpartition("python -m runner ")[2].splitlines()[0].split()
     assert run_runner(*printed, cwd=tmp_path, env=s3.login()).returncode == 0
     (sweep,) = {in_s3_once(run, s3).rsplit("/", 2)[0] for run in run_folders(tmp_path)}
     assert {"sweep.json", "comparison.html"} <= set(s3.keys(f"{sweep}/"))

@@ -15,6 +15,7 @@ from publishing.records import (
     receipt,
     runs_in,
 )
+from publishing.servers import MlflowServer
 from support import (
     closed_port,
     files_holding,
@@ -61,6 +62,21 @@ def test_artifacts_that_the_experiment_keeps_in_s3(tmp_path, server, s3, prefix,
     run = only_run(tmp_path)
     logged = in_mlflow_once(run, server.uri, f"e{unique}")
     assert s3.keys(f"{logged.info.artifact_uri}/") == places(run)
+
+
+def test_artifacts_that_the_server_passes_on_to_s3(tmp_path, s3, new_run):
+    run, proxy = new_run(), MlflowServer(tmp_path, s3)
+    report = add_report(run, "large.nsys-rep", 12)
+    in_parts = {"MLFLOW_MULTIPART_UPLOAD_MINIMUM_FILE_SIZE": str(10**7)}
+    try:
+        proxy.start()
+        assert run_runner("sync", "--uri", proxy.uri, cwd=tmp_path, env=in_parts).returncode == 0
+        info = in_mlflow_once(run, proxy.uri).info
+    finally:
+        proxy.kill()
+    kept = f"{proxy.artifacts}/{info.experiment_id}/{info.run_id}/artifacts/"
+    assert s3.keys(kept) == places(run)
+    assert s3.read(f"{kept}reports/{report.name}") == report.read_bytes()
 
 
 def test_a_server_killed_in_mid_upload_and_down_for_a_sweep(tmp_path, server, s3, prefix, new_run):
@@ -135,7 +151,10 @@ def test_checks_say_what_is_down_and_change_nothing(tmp_path, server, s3, prefix
     assert (list(tmp_path.iterdir()), s3.keys(prefix)) == ([], [])
 
 
-@pytest.mark.parametrize("uri", ["localhost:5000", "mlruns", "http://", "http://a:pass/word@h:1"])
+@pytest.mark.parametrize(
+    "uri",
+    ["localhost:5000", "mlruns", "http://", "htp://h", "sqlite://a.db", "http://a:pass/word@h:1"],
+)
 def test_an_address_that_cannot_work_is_refused_without_its_password(uri):
     (problem,) = Tracking(uri=uri).problems()
     assert "word@" not in problem.cause
