@@ -92,6 +92,10 @@ def _execute(
     wrapper_env = {}
     if planned.capture:
         plan.folder.raw_reports.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if '"' in str(plan.folder.path) and plan.site.ranks == 1:  # nsys crashes on such a path
+            (link := scratch.path / "reports").symlink_to(plan.folder.raw_reports)
+            awkward = str(plan.folder.raw_reports).replace("%", "%%")
+            prefix = [word.replace(awkward, str(link)) for word in prefix]
         wrapper_env = {
             name: value
             for name, value in env.items()

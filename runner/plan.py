@@ -1,5 +1,6 @@
 """What a job will do, settled before anything is installed or started."""
 
+import os
 import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -80,10 +81,15 @@ class Plan:
             lines.append(f"{verb} {install.description} in {install.folder}")
         for one in self.passes:
             variables = self.site.variables | one.launch.env
-            assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+            assignments = [_assignment(name, value) for name, value in variables.items()]
             command = " ".join([*assignments, shlex.join(self.command(one))])
             lines += ["", f"{one.name}, in {one.launch.cwd}:", f"  {command}"]
         return "\n".join(lines)
+
+
+def _assignment(name: str, value: str) -> str:
+    added = value.removesuffix(f":{os.environ.get(name)}")
+    return f"{name}={shlex.quote(added)}" + ("" if added == value else f":${name}")
 
 
 def make_plan(config: Config, folder: RunFolder) -> Plan:

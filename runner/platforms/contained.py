@@ -1,13 +1,23 @@
 """A pass that runs in a container, with the host's profiler mounted inside."""
 
+import platform
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.platforms.container import Container, Mounts
+from runner.platforms.container import Container, Mounts, model_cache
 from runner.processes import capture
+
+# Slim images lack these. Without them nsys cannot finish its report in the container, and spends
+# minutes copying every library that the workload loaded into a raw stream.
+FOR_NSYS = ("libdw.so.1", "libelf.so.1", "libcap.so.2")
+LIBRARY_FOLDERS = (f"/usr/lib/{platform.machine()}-linux-gnu", "/usr/lib64")
+
+
+def _hosts_copy(library: str) -> Path | None:
+    return next(filter(Path.exists, (Path(one, library) for one in LIBRARY_FOLDERS)), None)
 
 
 @dataclass(frozen=True)
@@ -20,7 +30,8 @@ class Contained:
     as_admin: bool
 
     def words(self, name: str, variables: Iterable[str], *more: Path) -> list[str]:
-        mounts = Mounts([self.run_folder, self.cwd, *more], self.tools)
+        spare = list(filter(None, map(_hosts_copy, FOR_NSYS))) if self.tools else []
+        mounts = Mounts([self.run_folder, self.cwd, *more], self.tools, spare)
         return self.container.words(name, self.cwd, mounts, variables, self.as_admin)
 
     def inside(self, command: list[str]) -> list[str]:
@@ -35,6 +46,8 @@ class Contained:
         `env` reaches the workload through the scratch folder, so no command line holds it.
         """
         container = self.container
+        with suppress(OSError):
+            model_cache().mkdir(parents=True, exist_ok=True)
         with container.named() as name:
             words = self.words(name, [f"{k}={v}" for k, v in wrapper_env.items()], scratch)
             # The launcher lets its own variables win, and the image's must not.

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -37,6 +38,8 @@ done; rm -f "$mark"; exit $code"""
 class Mounts:
     writable: Sequence[Path] = ()
     readable: Sequence[Path] = ()
+    # They go where the loader looks last, so that the image's own win.
+    spare_libraries: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ class Container:
             return None
         done = capture([self.engine, "image", "inspect", "--format={{.Id}}", self.image], 60)
         said = done.stderr.lower()
-        if done.returncode and not any(one in said for one in ("no such", "not known")):
+        if done.returncode and not re.search("no such (image|object)|image not known", said):
             raise self.failure(done.stderr)
         return None if done.returncode else done.stdout.strip().removeprefix("sha256:")
 
@@ -125,17 +128,17 @@ class Container:
             portable_python(self.machine.architecture).folder / "bin" / "python3"
         )
 
-    def which(self, program: str) -> Path:
+    def which(self, program: str, cwd: Path | None = None) -> Path:
         """An image that is still to be pulled is taken to have it."""
         if self.image_id() is None:
             return Path(program)
         script = '[ -d "$0" ] && set -- "$0/bin/python" || set -- "$0"; command -v "$1"'
-        found = self.run(["sh", "-c", script, program], cwd=Path.cwd(), timeout=120).stdout.strip()
+        found = self.run(["sh", "-c", script, program], cwd=cwd, timeout=120).stdout.strip()
         if not found:
             raise RunnerError(
                 f"There is no program {program!r} in the image {self.image}.",
                 "Check its name and the image's PATH. Of this machine's files, the container has "
-                "the working folder and platform.inputs.",
+                "platform.inputs and, for a command, the working folder.",
                 "program_not_found",
             )
         return Path(found)
@@ -183,10 +186,11 @@ class Container:
         words = [self.engine, "run", "--rm", f"--name={name}", "--pull=never", "--log-driver=none"]
         words += self._identity(as_admin) + self._gpus()
         # The engines' 64 MB is too little for NCCL and PyTorch's loaders. It is only a limit.
-        words += ["--shm-size=16g", f"--env=HF_HUB_CACHE={_model_cache()}"]
+        words += ["--shm-size=16g", f"--env=HF_HUB_CACHE={model_cache()}"]
         words += [f"--env={variable}" for variable in variables]
         readable = [PACKAGE, cache_root(), *self.inputs, *mounts.readable]
-        words += _mounts(Mounts([_model_cache(), *mounts.writable], readable), planned=cwd)
+        words += _mounts(Mounts([model_cache(), *mounts.writable], readable), planned=cwd)
+        words += [_mount(one, False, Path("/usr/lib", one.name)) for one in mounts.spare_libraries]
         words += [f"--workdir={cwd}"] if cwd else []
         return [*words, "--entrypoint=env", self.image]
 
@@ -236,7 +240,7 @@ class Container:
         return RunnerError(cause, fix, "container_failed")
 
 
-def _model_cache() -> Path:
+def model_cache() -> Path:
     from huggingface_hub.constants import HF_HUB_CACHE
 
     return Path(HF_HUB_CACHE).absolute()
@@ -256,12 +260,12 @@ def _mounts(mounts: Mounts, planned: Path | None) -> list[str]:
             is_linked = above and path.resolve() != above.resolve() / path.relative_to(above)
             if not above or is_linked or writable > mounted[above]:
                 mounted.setdefault(path.resolve() if is_linked else path, writable)
-    return [_mount(path, writable) for path, writable in mounted.items()]
+    return [_mount(path, writable, path) for path, writable in mounted.items()]
 
 
-def _mount(path: Path, writable: bool) -> str:
+def _mount(path: Path, writable: bool, place: Path) -> str:
     """Both engines read the option as a line of CSV."""
-    fields = ["type=bind", f"source={path.resolve()}", f"destination={path}"]
+    fields = ["type=bind", f"source={path.resolve()}", f"destination={place}"]
     line = io.StringIO()
     csv.writer(line).writerow(fields if writable else [*fields, "ro=true"])
     return f"--mount={line.getvalue()[:-2]}"

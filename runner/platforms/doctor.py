@@ -12,6 +12,7 @@ from pathlib import Path
 from runner.cache import cache_root
 from runner.errors import RunnerError
 from runner.installs import Install
+from runner.platforms.container import Container
 from runner.platforms.jetson import clocks_locked, power_mode
 from runner.platforms.machine import dotted, in_container, parse_version, text_of
 from runner.platforms.pins import build_for, read_pins
@@ -98,6 +99,9 @@ class Doctor:
                 return
             status = container.run(["cat", "/proc/self/status"], timeout=60, as_admin=True).stdout
             where = f"{container.engine} runs {container.image}"
+        elif self.site.route:
+            yield from self._fallback()
+            return
         elif in_container():
             status, where = text_of(Path("/proc/self/status")), "This is a container"
         else:
@@ -116,6 +120,17 @@ class Doctor:
             if container
             else "Start it with --cap-add=SYS_ADMIN.",
         )
+
+    def _fallback(self) -> Findings:
+        """Asking the index takes too long, so it is not known whether the image will be needed."""
+        image = build_for(self.config.workload.pinned_pair or "", self.site).image or ""
+        container = Container(image, self.site.machine, self.config.platform.engine)
+        try:
+            container.image_id()
+        except RunnerError as error:
+            yield Finding("container", "warning", error.cause, error.fix)
+        else:
+            yield fine("container", f"{container.engine} answers.")
 
     def workload(self) -> Findings:
         if self.site.route:

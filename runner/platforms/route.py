@@ -55,7 +55,7 @@ def _by_the_index(config: Config, build: Build, site: Site, container: Container
     why = why_unavailable(build, site)
     if why is None:
         return None
-    missing = f"The wheels {' '.join(build.packages)} are not to be had ({why})"
+    missing = f"{' '.join(build.packages)} cannot be installed ({why.removeprefix('error: ')})"
     if wheel_folder(site):
         fix = "Add what is missing to that folder, or set platform.image=pinned."
         raise RunnerError(f"{missing}.", fix, "install_failed")

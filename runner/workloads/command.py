@@ -59,7 +59,7 @@ def program_facts(program: str, site: Site) -> dict[str, str]:
 
 def find_program(program: str, site: Site) -> Path:
     if site.container:
-        return site.container.which(program)
+        return site.container.which(program, Path.cwd())
     if found := shutil.which(program):
         return Path(found)
     fix = "Check its name and PATH. Give each word separately; for shell syntax use sh -c '...'."

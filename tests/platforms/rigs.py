@@ -20,7 +20,7 @@ IMAGE, BARE_IMAGE = "localhost/runner-test", "localhost/runner-test-bare"
 OFFERED = "localhost/runner-test-offered"
 PROGRAMS = ("sh", "env", "cat", "true", "sleep", "id", "find", "chown", "rm", "uname", "dirname")
 # nsys and the frameworks load these.
-LIBRARIES = r"/(libc|libm|libdl|librt|libutil|libpthread|libstdc\+\+|libgcc_s|libz|libresolv)\.so"
+LIBRARIES = r"/lib(c|m|dl|rt|util|pthread|stdc\+\+|gcc_s|z|resolv|lzma|bz2)\.so"
 
 
 class Host(NamedTuple):
@@ -143,7 +143,7 @@ def _pack_image(archive, with_python):
     needs = subprocess.run(["ldd", *linked], capture_output=True, text=True).stdout
     files = {*programs, *re.findall(r"(/\S+) \(0x", needs)}
     libc = Path(next(one for one in files if "/libc.so" in one)).parent
-    files |= {str(one) for one in libc.glob("lib*.so.?") if re.search(LIBRARIES, str(one))}
+    files |= {str(one) for one in libc.glob("lib*.so.*") if re.search(LIBRARIES, str(one))}
     left_out = re.compile(r"/(site-packages|test|idlelib|config-[^/]*)$|\.opt-\d\.pyc$")
     with tarfile.open(archive, "w", dereference=True) as tar:
 

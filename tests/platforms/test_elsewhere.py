@@ -50,6 +50,7 @@ def test_deepmd_trains_under_nsys_on_the_users_data(elsewhere, here, tmp_path, n
     config = yaml.safe_load(folder.config.read_text())
     assert config["platform"]["host"] == (rigs.HOST if HOST in words else None)
     assert config["workload"]["input"] == "input.json"
+    assert "Importer error" not in folder.of_pass("nsys").profiler_log.read_text()
     (report,) = result.reports
     unpacked = []
     write_masked(folder.path / report.path, tmp_path / "copy", lambda x: unpacked.append(x) or x)

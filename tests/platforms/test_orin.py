@@ -146,4 +146,9 @@ def test_what_cannot_work_is_refused_before_any_download(orin, tmp_path):
     assert done.returncode == 1
     assert "sudo apt install nsight-systems-2024.5.4" in found["profiler"]["fix"]
     assert found["power_mode"]["message"] == "MAXN_SUPER."
+    planned = board.run(
+        "doctor", "workload=mlc", "platform.jetpack=6.2", "profiler=none", cwd=tmp_path
+    )
+    assert planned.returncode == 0 and "The first run installs mlc-llm==0.20.0" in planned.stdout
+    assert "docker answers" in planned.stdout
     assert not (board.root / "cache").exists() and not (tmp_path / "outputs").exists()

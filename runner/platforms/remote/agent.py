@@ -11,8 +11,9 @@ import threading
 import traceback
 from contextlib import suppress
 from dataclasses import asdict
+from io import BufferedReader
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from runner.cli import interrupt_on_signals
 from runner.errors import RunnerError, UsageError
@@ -36,6 +37,7 @@ class Agent:
         self.wire = wire
         self.job: Job | None = None
         self.go_on: int | None = None
+        self.ended: int | None = None
         self.shown_bytes = 0
 
     def _place(self, run: str) -> Path:
@@ -89,17 +91,11 @@ class Agent:
         place = self._place(run)
         if not (place / PROGRESS).exists():
             return {"paused": False}
-        ended, on_end = os.pipe()
-
-        def wait() -> None:
-            with working_on(place):
-                pass
-            os.close(on_end)
-
-        threading.Thread(target=wait, daemon=True).start()
+        self.ended = self.ended or _readable_once_free(place)
+        watched = [self.ended, self.wire.incoming.fileno()]
         with (place / PROGRESS).open("rb") as log:
             while True:
-                ready = select.select([ended, self.wire.incoming.fileno()], [], [], LOOK_EVERY_S)[0]
+                ready = _has_input() or select.select(watched, [], [], LOOK_EVERY_S)[0]
                 log.seek(self.shown_bytes)
                 while (line := log.readline()).endswith(b"\n"):
                     self.shown_bytes += len(line)
@@ -141,6 +137,27 @@ class Agent:
     def forget(self, run: str) -> Message:
         shutil.rmtree(self._place(run), ignore_errors=True)
         return {}
+
+
+def _readable_once_free(place: Path) -> int:
+    ended, on_end = os.pipe()
+
+    def wait() -> None:
+        with working_on(place):
+            pass
+        os.close(on_end)
+
+    threading.Thread(target=wait, daemon=True).start()
+    return ended
+
+
+def _has_input() -> bool:
+    """`select` does not see a request that was read together with the one before."""
+    os.set_blocking(0, False)
+    try:
+        return bool(cast(BufferedReader, sys.stdin.buffer).peek(1))
+    finally:
+        os.set_blocking(0, True)
 
 
 def _run_detached(job: Job, log: int, waiting: int | None, wire: Wire) -> None:

@@ -216,6 +216,8 @@ def _download(link: Link, ticket: Ticket, folder: RunFolder, state: dict[str, An
         config[section] = json.loads(json.dumps(config[section]).replace(_in_json(link), ""))
     write_atomically(incoming.config, yaml.safe_dump(config, sort_keys=False))
     result = incoming.read_result()
+    if state["running"]:
+        result.status = "running"  # it may have ended since, but only a part has come
     result.findings = [
         replace(one, message=as_here(one.message), fix=as_here(one.fix)) for one in result.findings
     ]
