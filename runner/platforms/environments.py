@@ -106,6 +106,6 @@ def _create(build: Build, folder: Path, site: Site) -> None:
     if build.from_source:
         values = {"packages": next(folder.glob("lib/*/site-packages")), "chip": chip_number(site)}
         variables = {name: one.format(**values) for name, one in build.build_variables.items()}
-        sources = [f"--no-binary={re.split('[^A-Za-z0-9._-]', one)[0]}" for one in build.from_source]
+        sources = ["--no-binary=" + re.split(r"[^\w.-]", one)[0] for one in build.from_source]
         # uv's cache does not tell apart wheels that were built with other variables.
         uv([*install, "--no-cache", *sources, *build.from_source], variables)

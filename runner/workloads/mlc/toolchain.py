@@ -124,9 +124,10 @@ class Toolchain:
             tvm += " (PyPI's unrelated finance package)"
         if "apache-tvm-ffi" in versions:
             tvm += f" and apache-tvm-ffi {versions['apache-tvm-ffi']}"
+        image = "; or set platform.image=pinned" if self.site.machine.board else ""
         return RunnerError(
             f"{mlc} does not import with {tvm} in {self.python}:\n{said}",
-            f"Install a pair from one build, such as {_pair(mlc)}; or {OR_PINNED}.",
+            f"Install a pair from one build, such as {_pair(mlc)}; or {OR_PINNED}{image}.",
             "mlc_mismatch",
         )
 
