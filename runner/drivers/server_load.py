@@ -22,7 +22,9 @@ from .openai_stream import BROKEN, NO_SUCH_PATH, NOT_ALLOWED_IN, Http, OpenAiStr
 SERVER_VARIABLE, CLIENT_VARIABLE = "RUNNER_SERVER_COMMAND", "RUNNER_CLIENT_COMMAND"
 KEY_VARIABLES = ("SERVER_API_KEY", "VLLM_API_KEY", "LLAMA_API_KEY")
 POLL_S = 0.02
-STOP_S = 20.0
+# Each signal, and the seconds to wait after it. llama.cpp has hung when told to stop right after a
+# reply, so it first gets a moment; a second SIGTERM makes it leave at once.
+STOPPING = ((None, 0.1), (signal.SIGTERM, 5), (signal.SIGTERM, 15), (signal.SIGKILL, 5))
 # A server that has dropped a connection takes a moment to be gone.
 DYING_S = 1.0
 
@@ -114,17 +116,22 @@ def _how_it_ended(code: int) -> str:
 
 def stop_children() -> None:
     """Waiting for them also adds their peak memory to this process's."""
-    launch.signal_descendants(signal.SIGTERM)
-    deadline = time.monotonic() + STOP_S
-    while True:
+    for number, patience in STOPPING:
+        if number:
+            launch.signal_descendants(number)
+        if _all_end_within(patience):
+            return
+
+
+def _all_end_within(seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
         try:
-            if os.waitpid(-1, os.WNOHANG)[0]:
-                continue
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                time.sleep(POLL_S)
         except ChildProcessError:
-            return
-        if time.monotonic() > deadline and not launch.signal_descendants(signal.SIGKILL):
-            return
-        time.sleep(POLL_S)
+            return True
+    return False
 
 
 def load_with_loop(server: Server, settings: dict[str, Any], events: Events) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -11,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 FAULTS = "never_ready crash_at_start dies errors error_event stops_early stalls cached buffers"
 parser = argparse.ArgumentParser()
 parser.add_argument("--port", type=int, required=True)
-parser.add_argument("--fault", choices=[*FAULTS.split(), "strict_chat_only"])
+parser.add_argument("--fault", choices=[*FAULTS.split(), "strict_chat_only", "misses_a_signal"])
 parser.add_argument("--api-key")
 parser.add_argument("--worker", action="store_true", help="detach a process, and leave it")
 parser.add_argument("--prefill", type=float, default=0.05)
@@ -110,6 +111,8 @@ if given.worker:
     worker = subprocess.Popen(["sleep", "600"], start_new_session=True)
     print("processes:", os.getpid(), worker.pid, flush=True)
 print("loading the weights", flush=True)
+if given.fault == "misses_a_signal":
+    signal.signal(signal.SIGTERM, lambda *_: signal.signal(signal.SIGTERM, signal.SIG_DFL))
 if given.fault == "crash_at_start":
     sys.exit("no such model")
 Server(("127.0.0.1", given.port), Handler).serve_forever()

@@ -96,6 +96,11 @@ def test_what_a_server_makes_unmeasurable_is_absent(paced, fault, code, absent):
     assert "llm/prefill_tokens_per_s" not in ran.metrics
 
 
+def test_a_server_that_misses_a_signal_gets_another(paced):
+    ran = paced("workload.output_tokens=2", server=["--fault=misses_a_signal"])
+    assert ran.metrics["process/wall_time_s"] < 20
+
+
 def test_a_stranger_on_the_port_is_not_measured(paced, port):
     with socket.create_server(("127.0.0.1", port)):
         ran = paced(exit_code=1)
