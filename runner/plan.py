@@ -9,6 +9,7 @@ from typing import Any
 from runner.config.schema import Config
 from runner.errors import RunnerError
 from runner.installs import Install
+from runner.platforms.advice import refuse_to_profile_an_engine
 from runner.platforms.contained import Contained
 from runner.platforms.platform import Site
 from runner.platforms.route import site_for
@@ -16,6 +17,7 @@ from runner.profilers import nsight
 from runner.profilers.base import Capture, Profile
 from runner.record.folder import RunFolder
 from runner.workloads.base import Launch
+from runner.workloads.command import words_of
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,8 @@ def make_plan(config: Config, folder: RunFolder) -> Plan:
     workload = config.workload
     site = site_for(config)
     profile = config.profiler.check(workload, site)
+    if profile:
+        refuse_to_profile_an_engine(words_of(getattr(workload, "command", None)))
     installs = site.image_installs() + workload.check(site) + (profile.installs if profile else [])
     missing = [install.description for install in installs if not install.done]
     if missing and not config.options.install and not config.options.dry_run:

@@ -3,10 +3,24 @@
 import os
 from dataclasses import replace
 
+from runner.errors import RunnerError
+from runner.platforms.container import ENGINES
 from runner.platforms.platform import Site
 from runner.record.result import Finding
 
 AS_ROOT = "run the same command as root, since Tegra may trace only for root"
+
+
+def refuse_to_profile_an_engine(command: list[str]) -> None:
+    """The engine starts the program, out of the profiler's sight."""
+    program, *arguments = (command[1:] if command[:1] == ["sudo"] else command) or [""]
+    if os.path.basename(program) in ENGINES and {"run", "exec"} & {*arguments[:3]}:
+        raise RunnerError(
+            f"A profiler round {program} sees nothing of what runs in the container.",
+            "Set platform.image=IMAGE and put only the program after --, so that the profiler runs "
+            "inside; or use profiler=none.",
+            "profiler_outside_container",
+        )
 
 
 def for_site(finding: Finding, site: Site, compiles_a_model: bool) -> Finding:

@@ -1,5 +1,6 @@
 """The few figures that open the terminal's summary and the page."""
 
+import re
 from typing import NamedTuple
 
 from runner.record.metrics import describe
@@ -32,6 +33,11 @@ FROM_PROFILE = (
     "profile/steps",
     "profile/overhead_ratio",
 )
+# Timings that would crowd out the ones that people came for.
+DETAILS = re.compile(
+    r"llm/(\w+_p(50|90)_s|stream_gap_p99_s|ttft_p99_s|request_time_s|engine_\w+)"
+    r"|md/(neigh|output|modify|other)_share|train/(validation_)?loss"
+)
 SHOWN_AT_ZERO = ("tensor_core/time_share", "gpu/idle_share")
 IDLE_CAUSES = {"launch": "launch latency", "sync": "host synchronisation", "cpu": "CPU work"}
 
@@ -56,6 +62,7 @@ def headline(result: Result) -> list[Figure]:
 def headline_metrics(result: Result) -> list[str]:
     metrics = result.metrics
     timings = [name for one in result.passes if not one.profiled for name in one.metrics]
+    timings = [name for name in timings if not DETAILS.fullmatch(name)]
     profiled = [name for name in FROM_PROFILE if metrics.get(name) or name in SHOWN_AT_ZERO]
     names = dict.fromkeys([result.primary_metric or "", *timings, *profiled])
     return [name for name in names if name in metrics]

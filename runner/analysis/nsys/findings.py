@@ -59,7 +59,7 @@ def _missing_work(profiles: list[Profile], tables: Tables, context: RunContext) 
     fix = (
         "Check that the program uses the GPU, that `cuda` is among the traced APIs, and that the "
         "capture was open while the work ran. nsys must run inside any container, and be no older "
-        "than the CUDA driver."
+        "than the CUDA driver. Start Python's workers with `spawn`: forked ones are not traced."
     )
     severity: Severity = "error" if context.expects_gpu else "warning"
     yield 2, Finding("no_gpu_activity", severity, message, fix)
