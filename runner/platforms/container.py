@@ -188,8 +188,8 @@ class Container:
         # The engines' 64 MB is too little for NCCL and PyTorch's loaders. It is only a limit.
         words += ["--shm-size=16g", f"--env=HF_HUB_CACHE={model_cache()}"]
         words += [f"--env={variable}" for variable in variables]
-        readable = [PACKAGE, cache_root(), *self.inputs, *mounts.readable]
-        words += _mounts(Mounts([model_cache(), *mounts.writable], readable), planned=cwd)
+        readable = [PACKAGE, *filter(Path.exists, [cache_root()]), *self.inputs, *mounts.readable]
+        words += _mounts([*filter(Path.exists, [model_cache()]), *mounts.writable], readable)
         words += [_mount(one, False, Path("/usr/lib", one.name)) for one in mounts.spare_libraries]
         words += [f"--workdir={cwd}"] if cwd else []
         return [*words, "--entrypoint=env", self.image]
@@ -246,20 +246,18 @@ def model_cache() -> Path:
     return Path(HF_HUB_CACHE).absolute()
 
 
-def _mounts(mounts: Mounts, planned: Path | None) -> list[str]:
-    """What holds `planned` need not exist yet."""
-    wanted = dict.fromkeys(mounts.readable, False) | dict.fromkeys(mounts.writable, True)
+def _mounts(to_write: list[Path], to_read: list[Path]) -> list[str]:
+    wanted = dict.fromkeys(to_read, False) | dict.fromkeys(to_write, True)
     mounted: dict[Path, bool] = {}
     for path, writable in sorted(wanted.items()):
         if path == Path("/"):
             cause = "The folder / cannot be mounted in a container."
             raise RunnerError(cause, "Run from another folder.", "container_failed")
-        if path.exists() or (planned and planned.is_relative_to(path)):
-            above = next((one for one in path.parents if one in mounted), None)
-            # Inside a mounted folder, a link needs its target to be there.
-            is_linked = above and path.resolve() != above.resolve() / path.relative_to(above)
-            if not above or is_linked or writable > mounted[above]:
-                mounted.setdefault(path.resolve() if is_linked else path, writable)
+        above = next((one for one in path.parents if one in mounted), None)
+        # Inside a mounted folder, a link needs its target to be there.
+        is_linked = above and path.resolve() != above.resolve() / path.relative_to(above)
+        if not above or is_linked or writable > mounted[above]:
+            mounted.setdefault(path.resolve() if is_linked else path, writable)
     return [_mount(path, writable, path) for path, writable in mounted.items()]
 
 

@@ -34,6 +34,10 @@ class Build:
     # Holds the same packages, for where they cannot be installed.
     image: str | None = None
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.python, str) and isinstance(self.packages, list)):
+            raise TypeError('python must be in quotes, as in "3.10", and packages a list')
+
     def folder(self, name: str, site: Site) -> Path:
         """The same from any index, so that an environment stays usable offline."""
         content: list[object] = [

@@ -152,7 +152,8 @@ def folders(tool: Tool) -> list[Path]:
         for above in tool.path.parents[:-2]:
             if any(found.name != "targets" for found in above.glob(marks)):
                 return [above]
-    return []
+    # Not on this machine, in a dry run for a board.
+    return [above for above in tool.path.parents if above.parents[1:2] == (Path("/opt/nvidia"),)]
 
 
 def _jetpacks_own(program: Program, board: Board, wanted: Version) -> Tool:

@@ -94,20 +94,7 @@ class Orin:
         (self.root / "bin" / f"python{self.python}").symlink_to(python)
 
     def wheels(self):
-        """The MLC stand-in, under the pinned names."""
-        site, folder = self.root / "site", self.root / "wheels"
-        stand_in.write_packages(site, self.mlc, cuda=True)
-        folder.mkdir()
-        for name, version in (stand_in.GENERATIONS[self.mlc] | {"pydantic": "2.9"}).items():
-            info = f"{name}-{version}.dist-info"
-            with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
-                for file in (site / name).rglob("*"):
-                    wheel.write(file, file.relative_to(site))
-                about = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-                wheel.writestr(f"{info}/METADATA", about)
-                wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-                wheel.writestr(f"{info}/RECORD", "")
-        return folder
+        return stand_in_wheels(self.root, self.mlc)
 
     def run(self, *arguments, cwd):
         entering = ["unshare", "--mount", "sh", "-c", ENTER, self.root, *self.bound]
@@ -121,6 +108,23 @@ class Orin:
         )
         assert "Traceback" not in done.stderr, done.stderr
         return done
+
+
+def stand_in_wheels(root, generation):
+    """The MLC stand-in, under the pinned names."""
+    site, folder = root / "site", root / "wheels"
+    stand_in.write_packages(site, generation, cuda=True)
+    folder.mkdir()
+    for name, version in (stand_in.GENERATIONS[generation] | {"pydantic": "2.9"}).items():
+        info = f"{name}-{version}.dist-info"
+        with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+            for file in (site / name).rglob("*"):
+                wheel.write(file, file.relative_to(site))
+            about = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+            wheel.writestr(f"{info}/METADATA", about)
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+            wheel.writestr(f"{info}/RECORD", "")
+    return folder
 
 
 def _add_marks(export):

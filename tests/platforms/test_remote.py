@@ -4,7 +4,9 @@ import sys
 
 import psutil
 import pytest
+from llm import stand_in
 from platforms import rigs
+from platforms.orin import stand_in_wheels
 from support import (
     ROOT,
     files_holding,
@@ -61,6 +63,21 @@ def test_inputs_are_sent_once_and_follow_edits(board, tmp_path):
     (data / "a").write_text("c")
     (data / "b").unlink()
     assert listing() == (["data/a:c"], True)
+
+
+def test_an_offline_host_builds_its_environment_from_our_wheels(board, tmp_path):
+    wheels, model = stand_in_wheels(tmp_path, "0.1.2"), stand_in.mlc_model(tmp_path / "model")
+    (tmp_path / "pins.yaml").write_text("mlc: [{python: '3.8', packages: [mlc-llm, tvm]}]")
+    chosen = ["workload=mlc", "workload.device=cpu", f"workload.model={model}"]
+    pinned = ["platform.pins=pins.yaml", f"platform.index={wheels}"]
+    # Python 3.8 makes no environment under the $ in the host's home.
+    env = board.env | {"RUNNER_CACHE_DIR": str(tmp_path / "cache")}
+    pinned += ["platform.env=[RUNNER_CACHE_DIR]"]
+    done = run_runner(*QUICK, *chosen, *pinned, cwd=tmp_path, env=env)
+    assert done.returncode == 0, done.stdout + done.stderr
+    folder = only_run(tmp_path)
+    assert folder.read_result().provenance["python.version"].startswith("3.8.")
+    assert f"model: {model}\n" in folder.config.read_text()
 
 
 def test_a_sweep_interleaves_on_the_host(board, tmp_path):
