@@ -15,6 +15,8 @@ dry_run: false
 # false forbids downloads.
 install: true
 output_dir: outputs
+# Variables for the workload, as in +env.OMP_NUM_THREADS=4.
+env: {}
 
 ranks:
   count: 1

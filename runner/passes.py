@@ -15,7 +15,7 @@ from runner.platforms import telemetry
 from runner.platforms.container import ENGINE_FAILED
 from runner.platforms.gpu_lock import alone_on
 from runner.platforms.telemetry import figures
-from runner.processes import Exit, Outcome, Scratch, Stop, scratch_folder, supervise
+from runner.processes import Exit, Outcome, Scratch, Stop, scratch_folder, stop_deferred, supervise
 from runner.profilers.base import Collected
 from runner.record.folder import PassFolder, write_atomically, write_json
 from runner.record.result import Analysis, Finding, Report, Status, has_error
@@ -39,21 +39,21 @@ def run_pass(plan: Plan, planned: PlannedPass, secrets: Secrets, label: str) -> 
         watched_machine = replace(machine, gpus=()) if planned.capture else machine
         with alone_on(machine.gpus), telemetry.watching(watched_machine) as watched:
             outcome = _execute(plan, planned, secrets, scratch, _ticker(label, folder))
-        log = secrets.hide(both_ends(scratch.output))
-        write_atomically(folder.log, log)
-        wrapper_log = secrets.hide(both_ends(scratch.wrapper_output))
-        if plan.site.container and not outcome.workload and outcome.wrapper_code == ENGINE_FAILED:
-            raise plan.site.container.failure(wrapper_log)
-        collected = Collected()
-        if plan.profile and planned.capture:
-            if plan.site.ranks > 1:
-                wrapper_log = log  # the ranks' launcher gathers all output in one stream
-            else:
-                write_atomically(folder.profiler_log, wrapper_log)
-            collected = plan.profile.collect(planned.capture, plan.folder, outcome, wrapper_log)
-            collected = plan.profile.without_secrets(collected, plan.folder, secrets)
-            with suppress(OSError):  # it stays if a report could not be masked
-                plan.folder.raw_reports.rmdir()
+        with stop_deferred() as signals:
+            log = secrets.hide(both_ends(scratch.output))
+            write_atomically(folder.log, log)
+            wrapper_log = secrets.hide(both_ends(scratch.wrapper_output))
+            if (
+                plan.site.container
+                and not outcome.workload
+                and outcome.wrapper_code == ENGINE_FAILED
+            ):
+                raise plan.site.container.failure(wrapper_log)
+            # The ranks' launcher gathers all output in one stream.
+            wrapper_log = log if plan.site.ranks > 1 else wrapper_log
+            collected = _collect(plan, planned, outcome, wrapper_log, secrets)
+        if signals:
+            outcome = replace(outcome, stop="interrupted")
         analysis = Analysis()
         if outcome.stop == "timeout":
             analysis.findings.append(_timed_out(plan, planned, folder))
@@ -73,6 +73,20 @@ def run_pass(plan: Plan, planned: PlannedPass, secrets: Secrets, label: str) -> 
         analysis,
         collected.reports,
     )
+
+
+def _collect(
+    plan: Plan, planned: PlannedPass, outcome: Outcome, profiler_log: str, secrets: Secrets
+) -> Collected:
+    if not (plan.profile and planned.capture):
+        return Collected()
+    if plan.site.ranks == 1:
+        write_atomically(plan.folder.of_pass(planned.name).profiler_log, profiler_log)
+    collected = plan.profile.collect(planned.capture, plan.folder, outcome, profiler_log)
+    collected = plan.profile.without_secrets(collected, plan.folder, secrets)
+    with suppress(OSError):  # it stays if a report could not be masked
+        plan.folder.raw_reports.rmdir()
+    return collected
 
 
 def _execute(
@@ -154,7 +168,8 @@ def _read(plan: Plan, planned: PlannedPass, outcome: Outcome, log: str, output: 
         analysis.metrics["process/wall_time_s"] = ended.wall_time_s
     if ended.peak_rss_bytes:
         analysis.metrics["process/peak_rss_bytes"] = ended.peak_rss_bytes
-    if ended.processes_left and not planned.capture:
+    # Where steps are marked, a framework's idle helpers do not touch the timing.
+    if ended.processes_left and not (planned.capture or plan.config.workload.step_metric):
         message = (
             f"The workload left {ended.processes_left} process(es) running; they were stopped."
         )

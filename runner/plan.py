@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -113,8 +113,9 @@ def make_plan(config: Config, folder: RunFolder) -> Plan:
 
     def planned(name: str, capture: Capture | None = None) -> PlannedPass:
         window = capture.window if capture else None
+        launch = workload.launch(site, folder, folder.of_pass(name), window)
         return PlannedPass(
-            name, workload.launch(site, folder, folder.of_pass(name), window), capture
+            name, replace(launch, env=launch.env | config.options.variables), capture
         )
 
     passes = [planned(f"timed-{number + 1}") for number in range(config.repeats)]

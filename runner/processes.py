@@ -170,6 +170,23 @@ def remove_abandoned_scratch() -> None:
                     shutil.rmtree(path)
 
 
+@contextmanager
+def stop_deferred() -> Iterator[list[int]]:
+    """For a short step that must not be left half done. Yields the signals that came meanwhile."""
+    received: list[int] = []
+    before = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in launch.STOP_SIGNALS
+        if signal.getsignal(number) != signal.SIG_IGN
+        and threading.current_thread() is threading.main_thread()
+    }
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 def supervise(
     command: list[str],
     cwd: str,
@@ -230,7 +247,8 @@ def supervise(
         try:
             while not finished.is_set():
                 try:
-                    if finished.wait(TICK_S):
+                    left = started + timeout - time.monotonic() if timeout else 0
+                    if finished.wait(left if 0 < left < TICK_S else TICK_S):
                         break
                     now = time.monotonic()
                     ended = exit_file.exists()

@@ -15,12 +15,10 @@ from runner.passes import PassResult
 from runner.publish.page import write_page
 from runner.record.folder import RunFolder, write_atomically
 from runner.record.result import Finding, Pass, Report, Result
-from runner.request import Request
+from runner.request import NOT_MEASURED, Request
 
 # A pass's facts that must hold for the whole run.
 CODE_FACTS = ("version", "sha256")
-# Sections that say where a run goes, not what it measures.
-NOT_MEASURED = ("tracking", "s3", "sweep", "output_dir", "install", "timeout")
 
 
 def now() -> str:
@@ -33,6 +31,7 @@ def close(folder: RunFolder, result: Result) -> None:
         if unfinished.status == "running":
             unfinished.status = result.status
     result.ended = result.ended or now()
+    _keep_unmasked_reports(folder, result)
     folder.release_room()
     folder.write_result(result)
     _try_page(folder)
@@ -62,7 +61,6 @@ def settle(folder: RunFolder) -> bool:
     message = "The runner was killed, or lost its disk or its machine, before the run ended."
     fix = "Run it again, or resume its sweep. Passes that had finished are kept."
     result.findings.append(Finding("runner_killed", "warning", message, fix))
-    _keep_unmasked_reports(folder, result)
     for draft in folder.path.glob(".*.draft"):
         draft.unlink()
     close(folder, result)
@@ -70,7 +68,7 @@ def settle(folder: RunFolder) -> bool:
 
 
 def _keep_unmasked_reports(folder: RunFolder, result: Result) -> None:
-    """Only the killed runner knew the secrets to mask, so they stay on this machine."""
+    """Those that the run ended too soon to mask. They stay on this machine."""
     listed = {folder.path / report.path for report in result.reports}
     left = [file for file in sorted(folder.raw_reports.glob("*-rep")) if file not in listed]
     for file in left:

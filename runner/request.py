@@ -1,5 +1,7 @@
 """A job as the user asked for it: its config, its name and the line that runs it again."""
 
+import hashlib
+import json
 import os
 import shlex
 from dataclasses import dataclass
@@ -20,6 +22,8 @@ NOT_IN_A_NAME = (
     *("hydra", "tracking.", "s3.", "sweep.", "output_dir", "install", "repeats", "timeout"),
     *("workload=", "profiler=", "workload.metrics"),
 )
+# Keys of the config that say where a run goes, not what it measures.
+NOT_MEASURED = ("tracking", "s3", "sweep", "output_dir", "install", "timeout", "dry_run")
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,13 @@ class Request:
     def name(self) -> str:
         name = self.label or self.config.tracking.run_name or self.description(self.overrides)
         return self.secrets.hide(name)[:LONGEST_NAME]
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all in the config that can change a number."""
+        config = self.secrets.hide(self.config.as_record())
+        measured = {key: value for key, value in config.items() if key not in NOT_MEASURED}
+        return hashlib.sha256(json.dumps(measured, default=str).encode()).hexdigest()[:16]
 
     def publisher(self) -> "Publisher":
         from runner.publish.publisher import Publisher

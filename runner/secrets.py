@@ -17,16 +17,20 @@ MASK = "***"
 # Masking a shorter value wherever it occurs would garble ordinary text.
 SHORTEST_MASKED_ANYWHERE = 6
 SECRET_NAME = re.compile(
-    r"(token|secret|passw(or)?d|passphrase|credentials?|(api|access|private)key|authorization)"
-    r"(?![a-z])|[^a-z](key|pass|pwd|pat|auth|cookie)$|access.key",
+    r"(token|secrets?|passw(or)?ds?|passphrase|credentials?|keys?|authorization)(?![a-z])"
+    r"|[^a-z](pass|pwd|pat|auth|cookie)$|(?-i:_TOKENS$)",
     re.IGNORECASE,
 )
 # An LLM's settings, which are named like secrets and are none.
 TOKEN_SETTING = re.compile(
-    r"(eos|bos|pad|stop|first|per|max).token|token.(count|limit|ids?)\b", re.I
+    r"(eos|bos|pad|stop|first|per|max|min|num|new|batched|prompt|input|output|total).token"
+    r"|token.(count|limit|ids?)\b|^workload\.metrics\.",
+    re.IGNORECASE,
 )
 URL_LOGIN = re.compile(r"://[^\s/:@]*:([^\s/]+)@|https?://([^\s/:@]+)@")
-ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]+)(?:=|: ?)["']?(?:Bearer |Basic )?([^\s"'&,]+)""")
+ASSIGNMENT = re.compile(
+    r"""(?<![\w.-])([\w.-]+)(?:=|: ?)["']?(?:Bearer |Basic |Token )?([^\s"'&,;]+)"""
+)
 WELL_KNOWN = re.compile(r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|nvapi-|AKIA)[\w-]{16,}")
 
 
@@ -105,6 +109,10 @@ class Secrets:
 
     def _learn_words(self, words: list[str]) -> None:
         for word in words:
+            name, _, value = word.lstrip("+").partition("=")
+            if re.fullmatch(r"[\w.-]+", name):  # the whole value, and each that a sweep makes of it
+                for part in {value, *value.split(",")}:
+                    self._learn(name, part.strip("'\""))
             for found in URL_LOGIN.finditer(word):
                 password = found[1] or found[2]
                 self._values |= {password, unquote(password)}
@@ -113,13 +121,14 @@ class Secrets:
                 self._learn(found[1], found[2])
                 self._learn_words([found[2]] if "=" in found[2][:200] else [])
             self._values.update(WELL_KNOWN.findall(word))
-        for flag, value in pairwise(part for word in words for part in word.split()):
+        parts = [part for word in words for part in word.split()]
+        for flag, value in [*pairwise(words), *pairwise(parts)]:
             if _is_flag(flag):
                 self._learn(flag, value.strip("'\""))
 
 
 def _is_flag(word: object) -> bool:
-    return isinstance(word, str) and word.startswith("--") and "=" not in word
+    return isinstance(word, str) and bool(re.fullmatch(r"--[\w.-]+", word))
 
 
 def _mask_login(found: re.Match[str]) -> str:

@@ -33,8 +33,8 @@ def _run(request: Request, folder: RunFolder) -> int:
     from runner.job import job_for
     from runner.publish.terminal import print_summary
 
-    if folder.result.exists():
-        raise UsageError(f"{folder.path} already holds a run.", "Choose another hydra.run.dir.")
+    if taken := folder.in_the_way():
+        raise UsageError(f"The run would overwrite {taken[0]}.", "Give hydra.run.dir a new folder.")
     job = job_for(request, folder)
     plan = job.check()
     if request.config.options.dry_run:

@@ -146,6 +146,8 @@ def to_config(composed: DictConfig, program: list[str] | None) -> Config:
                 "This workload takes no words after --.", "Drop them, or use workload=command."
             )
         values["workload"]["command"] = program
+    if isinstance(values.get("env"), dict):
+        values["env"] = {**HydraConfig.get().job.env_set, **values["env"]}
     choices = HydraConfig.get().runtime.choices
     return build(values, {group: choices[group] for group in GROUPS if choices.get(group)})
 

@@ -9,7 +9,7 @@ from hydra.utils import get_class
 from omegaconf import MISSING, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config.section import Problem, Section, within
+from runner.config.section import Problem, Section, as_word, within
 from runner.errors import UsageError, suggest
 from runner.platforms.platform import Platform
 from runner.profilers.base import Profiler
@@ -52,10 +52,18 @@ class Options(Section):
     dry_run: bool
     install: bool
     output_dir: str
+    env: dict[str, Any]
 
     def problems(self) -> Iterator[Problem]:
         yield from within("repeats", self.repeats, 0, 1000)
         yield from within("timeout", self.timeout, 0.1)
+        for name, value in self.env.items():
+            if not isinstance(value, str | int | float):
+                yield Problem(f"env.{name} cannot be {value!r}.", "Give text or a number.")
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {name: as_word(value) for name, value in self.env.items()}
 
 
 @dataclass(kw_only=True)

@@ -36,3 +36,8 @@ def comma_separated(value: Any) -> list[str]:
     """Hydra reads a,b as a sweep, so people write either [a,b] or 'a,b'."""
     words = value if isinstance(value, list) else str(value).split(",")
     return [str(word).strip() for word in words]
+
+
+def as_word(value: Any) -> str:
+    """Hydra reads the program `true` as a boolean and the word `1` as a number."""
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -86,5 +86,7 @@ def main(settings: dict[str, Any], events: Events) -> None:
     finally:
         clock.close()
     state = {name: simulation.extract_global(name) for name in ("units", "dt")}
-    events.write("state", {**state, "energy": simulation.get_thermo("pe")})
+    # Unlike the energy, this can be had whatever the script's thermo_style.
+    simulation.command("variable runner_drift equal vcm(all,x)")
+    events.write("state", {**state, "drift": simulation.extract_variable("runner_drift")})
     simulation.finalize()

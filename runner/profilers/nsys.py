@@ -82,7 +82,10 @@ class Nsys(Profiler):
         tool = nsight.choose("nsys", site.machine, self.path, self.version, bool(site.container))
         own_range = {"-c", "--capture-range"}.intersection(self.given_options)
         windowed = workload.step_metric and not (self.whole or self.by_the_clock or own_range)
-        return NsysProfile(self, tool, site, Window() if windowed else None)
+        profile = NsysProfile(self, tool, site, Window() if windowed else None)
+        if tool.path.exists():
+            profile.prepare()
+        return profile
 
 
 class NsysProfile(Profile):

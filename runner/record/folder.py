@@ -178,6 +178,12 @@ class RunFolder(TableFolder):
     def read_result(self) -> Result:
         return Result.from_json(json.loads(self.result.read_bytes()))
 
+    def in_the_way(self) -> list[Path]:
+        """What a new run here would overwrite or delete."""
+        files = [self.result, self.config, self.plan, self.page, self.roofline, self.receipt]
+        folders = [self.reports, self.inputs, self.of_pass("").path]
+        return [path for path in (*files, *folders, *self.table_files()) if path.exists()]
+
     def status(self) -> Status | None:
         """None until the run starts."""
         return self.read_result().status if self.result.exists() else None

@@ -15,6 +15,8 @@ class SweepJob:
     # The swept keys and this job's values, as they were typed.
     varied: dict[str, str]
     overrides: list[str]
+    # Of its whole config, which a resume must find the same.
+    fingerprint: str = ""
 
 
 @dataclass

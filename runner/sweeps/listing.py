@@ -3,16 +3,19 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra.core.override_parser.types import Override, ValueType
+from hydra.core.override_parser.types import ValueType
+from hydra.types import RunMode
+from omegaconf import OmegaConf
 
 from runner.config.composer import explained
 from runner.config.invocation import Invocation
 from runner.errors import UsageError
 from runner.record.sweep import Sweep, SweepFolder, SweepJob
-from runner.request import short
+from runner.request import Request, short
 from runner.secrets import MASK, Secrets
 
 MOST_JOBS = 10_000
@@ -25,8 +28,16 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def expand(overrides: list[Override]) -> list[list[str]]:
-    """Every combination of the swept values."""
+def expand(invocation: Invocation) -> list[list[str]]:
+    """Every combination of the values swept on the command line or in the config."""
+    composer = invocation.composer
+    for one in composer.parse(invocation.overrides):
+        if one.key_or_group == "recipe" and one.is_sweep_override():
+            for name in one.sweep_string_iterator():
+                if _swept_in_config(invocation, [f"recipe={name}"]):
+                    raise UsageError(f"recipe={name} is a sweep itself.", "Run it alone.")
+    words = _swept_in_config(invocation, invocation.overrides) + invocation.overrides
+    overrides = composer.parse(list({key_of(word): word for word in words}.values()))
     count = 1
     with explained():
         for one in overrides:
@@ -45,6 +56,12 @@ def expand(overrides: list[Override]) -> list[list[str]]:
                 "Check its ranges, or split it into several sweeps.",
             )
         return BasicSweeper.split_arguments(overrides, None)[0]
+
+
+def _swept_in_config(invocation: Invocation, overrides: list[str]) -> list[str]:
+    master = invocation.composer.compose(overrides, RunMode.MULTIRUN)
+    params = OmegaConf.select(master, "hydra.sweeper.params") or {}
+    return [f"{key}={value}" for key, value in params.items()]
 
 
 def describe_job(
@@ -86,7 +103,11 @@ def to_resume(invocation: Invocation) -> tuple[SweepFolder, Sweep, Invocation]:
                 "Leave it out, or start a new sweep.",
             )
     program = saved.program
-    if MASK in " ".join(program or []) and invocation.program:
+    if invocation.program:
+        if Secrets(os.environ, invocation.arguments, {}).hide(invocation.program) != program:
+            raise UsageError(
+                "The program cannot change when a sweep is resumed.", "Start a new sweep."
+            )
         program = invocation.program
     overrides = list((words | given).values())
     if missing := [word for word in [*overrides, *(program or [])] if MASK in word]:
@@ -97,7 +118,33 @@ def to_resume(invocation: Invocation) -> tuple[SweepFolder, Sweep, Invocation]:
     return folder, sweep, Invocation(saved.options, overrides, program, saved.notes)
 
 
-def overrides_of(job: SweepJob, invocation: Invocation) -> list[str]:
-    """The job's swept values, with everything else as the command line has it, secrets included."""
-    own = {key_of(word): word for word in job.overrides if key_of(word) in job.varied}
-    return list(({key_of(word): word for word in invocation.overrides} | own).values())
+class Requests:
+    """Each job's request. Saved overrides are masked, so secrets come from the command line."""
+
+    def __init__(self, invocation: Invocation) -> None:
+        self.invocation = invocation
+        # Those that a sweeper plugin chose in this process, by number.
+        self.chosen: dict[int, list[str]] = {}
+
+    @cached_property
+    def _combinations(self) -> list[list[str]]:
+        return expand(self.invocation)
+
+    def of(self, number: int, job: SweepJob) -> Request:
+        words = self.chosen.get(number, job.overrides)
+        if any(MASK in word for word in words if key_of(word) in job.varied):
+            words = self._combinations[number % len(self._combinations)]
+        typed = {key_of(word): word for word in self.invocation.overrides}
+        own = {key_of(word): word for word in words if key_of(word) in job.varied}
+        label = label_of(job.varied)
+        try:
+            request = self.invocation.sweep_request(list((typed | own).values()), label)
+        except UsageError as error:
+            raise UsageError(f"In the job {label}: {error.cause}", error.fix) from None
+        if job.fingerprint not in ("", request.fingerprint):
+            raise UsageError(
+                f"The config of the job {label} has changed since the sweep began, so its jobs "
+                "would be unlike.",
+                "Undo the change to its recipe or config files, or start a new sweep.",
+            )
+        return request

@@ -5,10 +5,10 @@ import shlex
 import uuid
 from collections import deque
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 from hydra.types import RunMode
-from omegaconf import OmegaConf
 
 from runner import progress
 from runner.config.composer import explained
@@ -20,7 +20,7 @@ from runner.publish.publisher import Publisher
 from runner.publish.terminal import inert, short_path
 from runner.record.folder import RunFolder
 from runner.record.locks import working_on
-from runner.record.sweep import Sweep, SweepFolder, SweepJob
+from runner.record.sweep import Sweep, SweepFolder
 from runner.recorder import now
 from runner.request import LONGEST_NAME, Request
 from runner.secrets import Secrets
@@ -47,6 +47,7 @@ class Session:
         locks: ExitStack,
     ) -> None:
         self.invocation = invocation
+        self.requests = listing.Requests(invocation)
         self.locks = locks
         self.master = invocation.composer.compose(invocation.overrides, RunMode.MULTIRUN)
         self.secrets = Secrets(os.environ, invocation.arguments, {})
@@ -74,13 +75,7 @@ class Session:
             if self.sweep.jobs:
                 self._run_listed(0)
             elif self.master.hydra.sweeper._target_.startswith(BUILT_IN):
-                params = OmegaConf.select(self.master, "hydra.sweeper.params") or {}
-                words = [
-                    f"{key}={value}" for key, value in params.items()
-                ] + self.invocation.overrides
-                words = list({listing.key_of(word): word for word in words}.values())
-                parsed = self.invocation.composer.parse(words)
-                self._run_batch(listing.expand(parsed))
+                self._run_batch(listing.expand(self.invocation))
             else:
                 from runner.sweeps.sweepers import run_sweeper
 
@@ -105,6 +100,7 @@ class Session:
         }
         swept = {listing.key_of(word) for word in batch[0]} - fixed
         first = len(self.sweep.jobs)
+        self.requests.chosen |= dict(enumerate(batch, start=first))
         self.sweep.jobs += [
             listing.describe_job(first + index, words, swept, self.secrets)
             for index, words in enumerate(batch)
@@ -114,24 +110,31 @@ class Session:
         results = (run.read_result() if run.status() == "ok" else None for run in runs)
         return [one.metrics.get(one.primary_metric or "") if one else None for one in results]
 
-    def _request(self, job: SweepJob) -> Request:
-        overrides = listing.overrides_of(job, self.invocation)
-        try:
-            return self.invocation.sweep_request(overrides, listing.label_of(job.varied))
-        except UsageError as error:
-            raise UsageError(
-                f"In the job {listing.label_of(job.varied)}: {error.cause}", error.fix
-            ) from None
+    def _checked(self, first: int) -> tuple[Request, dict[int, Request]]:
+        """Every config is checked before the first job starts. Returns one, and those to run."""
+        jobs, missing = self.sweep.jobs, {}
+        for number in range(first, len(jobs)):
+            request = self.requests.of(number, jobs[number])
+            jobs[number] = replace(jobs[number], fingerprint=request.fingerprint)
+            if not self.folder.of_job(jobs[number]).is_finished():
+                missing[number] = request
+        # Only the tools can refuse some values. What this machine lacks fails its job alone.
+        by_tools = {
+            repr((one.config.profiler, getattr(one.config.workload, "python", None))): number
+            for number, one in missing.items()
+        }
+        for number in by_tools.values() if self.in_turn else ():
+            try:
+                job_for(missing[number], self.folder.of_job(jobs[number])).check()
+            except UsageError:
+                raise
+            except RunnerError:
+                continue
+        return next(iter(missing.values()), request), missing
 
     def _run_listed(self, first: int) -> None:
-        """Every config is checked before the first job starts."""
         jobs = self.sweep.jobs
-        missing = {
-            number: self._request(jobs[number])
-            for number in range(first, len(jobs))
-            if not self.folder.of_job(jobs[number]).is_finished()
-        }
-        sample = next(iter(missing.values()), None) or self._request(jobs[0])
+        sample, missing = self._checked(first)
         if sample.config.sweep.interleave and not self.in_turn:
             raise UsageError(
                 "sweep.interleave needs jobs that run in turn.", "Drop it, or hydra/launcher."

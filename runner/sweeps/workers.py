@@ -27,7 +27,7 @@ from runner.record.result import Finding
 from runner.record.sweep import SweepFolder
 from runner.recorder import close, settle
 from runner.request import Request
-from runner.sweeps.listing import label_of, overrides_of
+from runner.sweeps.listing import Requests
 from runner.sweeps.tally import Tally
 
 # A launcher saves what it is given, so the command line, with its secrets, travels here instead.
@@ -54,11 +54,12 @@ class Worker:
         if (self.folder.launcher_files / STOP_MARK).exists():
             return
         sweep = self.folder.read()
-        job = sweep.jobs[self.numbers[int(HydraConfig.get().job.num)]]
+        number = self.numbers[int(HydraConfig.get().job.num)]
+        job = sweep.jobs[number]
         os.chdir(sweep.cwd)
         with self._users_environment() as arguments:
             invocation = Invocation.parse(arguments, use_environment=False)
-            request = invocation.sweep_request(overrides_of(job, invocation), label_of(job.varied))
+            request = Requests(invocation).of(number, job)
             folder = self.folder.of_job(job)
             with self._a_gpu_each(request), progress.only_lines():
                 job_for(request, folder).run()

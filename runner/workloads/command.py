@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from runner.config.section import Problem
+from runner.config.section import Problem, as_word
 from runner.errors import RunnerError
 from runner.installs import Install
 from runner.logs import chunks
@@ -25,14 +25,11 @@ SHELL_OPERATORS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
 
 
 def words_of(command: Any) -> list[str]:
-    """Hydra reads the program `true` as a boolean and the word `1` as a number."""
-
-    def text(word: Any) -> str:
-        return str(word).lower() if isinstance(word, bool) else str(word)
-
     if command is None:
         return []
-    return list(map(text, command)) if isinstance(command, list) else shlex.split(text(command))
+    return (
+        list(map(as_word, command)) if isinstance(command, list) else shlex.split(as_word(command))
+    )
 
 
 def command_problems(key: str, command: Any) -> Iterator[Problem]:

@@ -90,3 +90,20 @@ def test_an_existing_run_is_never_overwritten(tmp_path):
     first = only_run(tmp_path).read_result()
     assert run_runner(*arguments, cwd=tmp_path).returncode == 2
     assert only_run(tmp_path).read_result() == first
+
+
+def test_a_users_own_files_are_never_overwritten(tmp_path):
+    (tmp_path / "config.yaml").write_text("mine")
+    assert run_runner(*QUICK, "hydra.run.dir=.", "--", "true", cwd=tmp_path).returncode == 2
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+
+def test_variables_from_the_config_reach_the_workload(tmp_path):
+    variables = ["+env.A=4", "+env.B=true", "+hydra.job.env_set.C=c"]
+    run_runner(*QUICK, *variables, "--", "sh", "-c", "echo $A $B $C", cwd=tmp_path)
+    assert only_run(tmp_path).of_pass("timed-1").log.read_text() == "4 true c\n"
+
+
+def test_a_timeout_under_a_second_holds(tmp_path):
+    run_runner(*QUICK, "timeout=0.2", "--", "sleep", "0.9", cwd=tmp_path)
+    assert codes(only_run(tmp_path).read_result()) == ["timeout"]

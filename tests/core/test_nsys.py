@@ -64,10 +64,13 @@ def test_a_range_that_never_opens_is_named(profile):
     assert codes(result) == ["capture_range_never_opened"]
 
 
-def test_options_that_this_nsys_lacks_are_refused_before_any_timing(profile):
-    done, result = profile("repeats=1", "profiler.trace=[cuda,nvtz]", "--", "true")
-    assert (done.returncode, result.passes) == (2, [])
-    assert "Did you mean nvtx?" in done.stdout
+@pytest.mark.parametrize(
+    "trace", [["profiler.trace=[nvtz]"], ["-m", "profiler.trace=[nvtx],[nvtz]"]]
+)
+def test_options_that_this_nsys_lacks_are_refused_before_any_timing(tmp_path, nsys, trace):
+    done = run_runner(f"profiler.path={nsys}", *trace, "--", "true", cwd=tmp_path)
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert "Did you mean nvtx?" in done.stderr
 
 
 def test_a_value_that_nsys_refuses_is_named(profile):

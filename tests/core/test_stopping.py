@@ -80,3 +80,16 @@ def test_a_gigabyte_of_output_costs_no_memory_and_does_not_swell_the_record(tmp_
     assert peak < 300e6
     assert folder.of_pass("nsys").log.read_text().endswith("n = 5\n")
     assert sum(file.stat().st_size for file in folder.path.rglob("*")) < 12e6
+
+
+def test_a_signal_while_the_report_is_collected_leaves_it_masked(tmp_path, nsys):
+    runner = start_runner(
+        "tracking.enabled=false", f"profiler.path={nsys}", "--", "true", cwd=tmp_path
+    )
+    while runner.poll() is None and not list(tmp_path.glob("outputs/*/passes/nsys/output.log")):
+        time.sleep(0.001)
+    runner.send_signal(signal.SIGINT)
+    runner.communicate(timeout=120)
+    folder = only_run(tmp_path)
+    assert [one.private for one in folder.read_result().reports] == [False]
+    assert not folder.raw_reports.exists()

@@ -94,3 +94,8 @@ def test_generated_forces_are_the_slope_of_the_energy(atoms):
     forces = argon.lennard_jones(positions, box)[1]
     ahead, behind = (argon.lennard_jones((positions + s * nudge) % box, box)[0] for s in (1, -1))
     assert (ahead - behind) / 2 == pytest.approx(-(forces * nudge).sum(), rel=1e-4)
+
+
+def test_the_batch_size_reaches_an_input_in_the_first_versions_layout():
+    source = {"model": MODEL, "training": {"systems": ["data"], "batch_size": 1}}
+    assert inputs.for_benchmark(source, 30, 10, None, 4)["training"]["batch_size"] == 4

@@ -15,7 +15,12 @@ USERS_SCRIPT = """\
 # Argon, as people write it
 units metal
 atom_style atomic
-read_data ${system}.data
+if "0 > 1" then "read_restart old.*" else "read_data ${system}.data"
+write_restart state
+clear
+read_restart state
+if "1 > 0" then "dump 2 all atom 1 /no/such/folder/x"
+thermo_style custom step temp
 include potential.inc
 velocity all create 60 &
     12345
@@ -78,6 +83,23 @@ def test_a_users_script_and_model_run_and_their_folder_stays_untouched(tmp_path,
     log = folder.of_pass("timed-1").log.read_text()
     assert re.findall(r"for (\d+) steps", log) == ["0", "5", "20", "50"]
     assert digest([mine]) == before
+
+
+def test_reduced_units_are_judged_by_throughput_and_every_section_has_its_share(
+    tmp_path, frozen_model
+):
+    (tmp_path / "in").write_text(
+        "atom_style charge\nlattice fcc 0.8\nregion b block 0 4 0 4 0 4\ncreate_box 1 b\n"
+        "create_atoms 1 box\nmass 1 1\nset atom 1 charge 1\nset atom 2 charge -1\n"
+        "pair_style lj/cut/coul/long 2.5\npair_coeff * * 1 1\nkspace_style ewald 1e-6\nrun 9\n"
+    )
+    run_runner(*SHORT, "workload.input=in", "profiler=none", "workload.device=cpu", cwd=tmp_path)
+    result = only_run(tmp_path).read_result()
+    assert (result.primary_metric, result.status) == ("md/atom_steps_per_s", "ok")
+    assert "md/ns_per_day" not in result.metrics
+    shares = [value for name, value in result.metrics.items() if name.endswith("_share")]
+    assert result.metrics["md/kspace_share"] > 0
+    assert sum(shares) == pytest.approx(1, abs=0.001)
 
 
 def test_an_error_in_the_script_is_shown_in_lammps_words(tmp_path, frozen_model):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support import (
     ROOT,
     codes,
+    files_holding,
     mlflow_runs,
     processes_in,
     run_folders,
@@ -198,3 +199,37 @@ def test_a_sweep_past_the_limit_is_refused(tmp_path):
 def test_any_value_gives_a_safe_short_folder_name(value):
     job = describe_job(7, [f"workload.x={value}"], {"workload.x"}, Secrets({}, [], {}))
     assert re.fullmatch(r"007_x=[\w.=-]{0,46}", job.folder, re.ASCII)
+
+
+@pytest.mark.parametrize("launcher", ["basic", "joblib"])
+def test_a_swept_secret_reaches_its_job_and_no_file(tmp_path, launcher):
+    swept = [
+        "+env.API_KEY=planted-1,planted-2",
+        f"hydra/launcher={launcher}",
+        "workload.device=cpu",
+    ]
+    arguments = ["-m", *swept, "profiler=none", "repeats=1", UNTRACKED]
+    done = run_runner(*arguments, "--", "sh", "-c", "touch $API_KEY", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert sorted(one.name for one in tmp_path.glob("planted*")) == ["planted-1", "planted-2"]
+    assert files_holding("planted", tmp_path / "outputs") == []
+    assert "planted" not in done.stdout + done.stderr + str(run_folders(tmp_path))
+
+
+def test_a_sweep_whose_recipe_was_edited_is_not_resumed(tmp_path):
+    (tmp_path / "recipes").mkdir()
+    recipe = tmp_path / "recipes/mine.yaml"
+    recipe.write_text("defaults: [{override /workload: command}]\nworkload: {command: sleep 0}\n")
+    run_runner("-m", "recipe=mine", "+n=1,2", "profiler=none", UNTRACKED, cwd=tmp_path)
+    resume = f"resume={the_sweep(tmp_path).path}"
+    assert run_runner(resume, cwd=tmp_path).returncode == 0
+    assert "program cannot change" in run_runner(resume, "--", "ls", cwd=tmp_path).stderr
+    recipe.write_text(recipe.read_text().replace("sleep 0", "sleep 1"))
+    done = run_runner(resume, cwd=tmp_path)
+    assert done.returncode == 2
+    assert "has changed since the sweep began" in done.stderr
+
+
+def test_recipes_that_are_sweeps_cannot_be_swept(tmp_path):
+    done = run_runner("-m", "recipe=deepmd_gpu,lammps_size", "dry_run=true", cwd=tmp_path)
+    assert "lammps_size is a sweep itself" in done.stderr

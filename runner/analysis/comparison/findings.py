@@ -43,7 +43,9 @@ def _not_ok(comparison: Comparison) -> Iterator[Finding]:
         if side.status != "ok":
             by_problem.setdefault((side.status, side.problem), []).append(side.name)
     for (status, problem), names in by_problem.items():
-        fix = "Run it again; `resume=SWEEP_FOLDER` runs what a sweep lacks."
+        fix = "Correct that and run it again."
+        if status != "failed":
+            fix = "Run it again, or finish its sweep with `resume=SWEEP_FOLDER`."
         yield Finding("not_ok", "error", f"{_some(names)}: {status}. {problem}", fix)
     by_obstacle: dict[str, list[str]] = {}
     for pair in comparison.pairs:

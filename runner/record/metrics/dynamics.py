@@ -18,6 +18,6 @@ METRICS = (
         "* share",
         "share",
         None,
-        "LAMMPS's split of the loop time: `pair`, `neigh`, `comm`, `output`, `modify`, `other`.",
+        "LAMMPS's split of the loop time, by its sections: `pair`, `neigh`, `comm` and so on.",
     ),
 )

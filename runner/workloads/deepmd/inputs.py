@@ -132,6 +132,8 @@ def for_benchmark(
             mapping.pop(key, None)
         if batch_size and isinstance(mapping.get("training_data"), dict):
             mapping["training_data"]["batch_size"] = batch_size
+    if batch_size and "systems" in training:  # as DeePMD-kit 1 wrote it
+        training["batch_size"] = batch_size
     training.update(
         numb_steps=total_steps,
         disp_freq=validate_every,

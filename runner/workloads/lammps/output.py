@@ -2,8 +2,6 @@
 
 import re
 
-SECTIONS = ("Pair", "Neigh", "Comm", "Output", "Modify", "Other")
-
 
 def time_split(log: str) -> dict[str, float]:
     """Shares of the loop time. Empty unless LAMMPS reached its end."""
@@ -11,11 +9,7 @@ def time_split(log: str) -> dict[str, float]:
     if not found or "Total wall time" not in last_run:
         return {}
     percentages = dict(re.findall(r"^(\w+) *\|.*\| *([\d.]+) *$", last_run, re.MULTILINE))
-    return {
-        f"md/{section.lower()}_share": float(percentages[section]) / 100
-        for section in SECTIONS
-        if section in percentages
-    }
+    return {f"md/{name.lower()}_share": float(share) / 100 for name, share in percentages.items()}
 
 
 def error_line(log: str) -> str | None:

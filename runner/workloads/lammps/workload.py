@@ -63,6 +63,8 @@ class Lammps(Stepped):
             if not script.has_deepmd_model(self._commands) and self.model:
                 cause = f"{self.input} has no pair_style deepmd for workload.model to go in."
                 yield Problem(cause, "Add one, or drop workload.model.")
+            if not script.has_physical_time(self._commands):
+                vars(self).update(primary_metric="md/atom_steps_per_s")
         except UsageError as error:
             yield Problem(error.cause, error.fix)
 
@@ -175,7 +177,7 @@ def _failure(
         return error("lammps_error", f"LAMMPS stopped: {line}", fix)
     if finished.exit_code or not reached_the_end or "state" not in events:
         return deepmds_exit(finished)
-    if not math.isfinite(events["state"][0]["energy"]):
+    if not math.isfinite(events["state"][0]["drift"]):
         fix = "Shorten the time step, and check that the model suits the atom types."
-        return error("diverged", "The potential energy is no longer a number.", fix)
+        return error("diverged", "The atoms' velocities are no longer numbers.", fix)
     return None
