@@ -17,10 +17,10 @@ from runner.logs import both_ends, tail
 from runner.processes import Stop, scratch_folder, supervise
 from runner.publish import links, receipts
 from runner.publish.database import DEFAULT_OUTPUTS, Database, database_for
-from runner.publish.destination import Tracking, local_database, without_login
+from runner.publish.destination import SQLITE, Tracking, local_database, without_login
 from runner.publish.links import LOCAL_HOST, LOCAL_PORT
 from runner.publish.routes import local_store_of
-from runner.publish.store import QUIET
+from runner.publish.store import QUIET, Store
 from runner.publish.terminal import short_path
 from runner.publish.tracking import HEADLINE_TAG, PARENT_TAG
 from runner.record.folder import RunFolder
@@ -77,7 +77,8 @@ def main(arguments: list[str]) -> int:
             f"{short_path(named)} is not in {short_path(path)}.",
             "Publish it with `python -m runner sync`, or restore it if it was deleted in MLflow.",
         )
-    database.follow_move()
+    if os.access(path, os.W_OK):
+        Store(f"{SQLITE}{path}").client  # noqa: B018  opening it follows a move, and migrates
     _serve(database, _free_port(options.port), opening)
     return 0
 

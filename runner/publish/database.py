@@ -3,6 +3,7 @@
 import os
 import shutil
 import sqlite3
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from urllib.parse import quote
 
 from runner.cache import cache_root
 from runner.errors import RunnerError
+from runner.logs import tail
+from runner.processes import capture
 from runner.publish.destination import SQLITE, STORE_NAME
 from runner.record.folder import MLFLOW_ARTIFACTS, write_atomically
 
@@ -36,6 +39,11 @@ class Database:
     @property
     def _location_note(self) -> Path:
         return self.artifacts / f".{self.path.name}.location"
+
+    @property
+    def _version_note(self) -> Path:
+        """Only a store that the runner made has one. Another program's is not ours to migrate."""
+        return self.artifacts / f".{self.path.name}.version"
 
     def is_runners(self) -> bool:
         return self._location_note.exists()
@@ -90,7 +98,28 @@ class Database:
         with closing(sqlite3.connect(draft.path)) as database, database:
             here = [self.artifacts.as_uri()]
             database.execute("UPDATE experiments SET artifact_location = ?", here)
+        write_atomically(self._version_note, version)
         draft.path.replace(self.path)
+
+    def migrate(self, version: str) -> None:
+        """After MLflow has changed. A copy stays, as there is no way back."""
+        if not self._version_note.exists() or self._version_note.read_text() == version:
+            return
+        backup = self.path.with_name(f"{self.path.name}.before-{version}")
+        if not backup.exists():
+            write_atomically(backup, self.path.read_bytes())
+        draft = Database(self.path.with_name(f".{self.path.name}.{os.getpid()}.draft"))
+        shutil.copyfile(self.path, draft.path)
+        done = capture([sys.executable, "-m", "mlflow", "db", "upgrade", draft.uri])
+        if done.returncode:
+            draft.path.unlink()
+            raise RunnerError(
+                f"MLflow {version} cannot use or migrate {self.path}: {tail(done.stderr, 1)}",
+                "Upgrade MLflow if a newer one made it, or move the file away so that a new store "
+                "is made from the run folders",
+            )
+        draft.path.replace(self.path)
+        write_atomically(self._version_note, version)
 
     def follow_move(self) -> None:
         """MLflow records where artifacts are by absolute path; a note says which path that was."""

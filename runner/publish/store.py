@@ -114,6 +114,7 @@ class Store:
                 return MlflowClient(self.uri)
             with self.alone():
                 self.local.create(VERSION, MlflowClient)
+                self.local.migrate(VERSION)
                 self.local.follow_move()
                 return MlflowClient(self.uri)
 

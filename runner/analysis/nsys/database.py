@@ -74,13 +74,25 @@ class Database:
         chunks = self._chunks(table)
         size = len(chunks) * CHUNK_ROWS
         arrays = {name: np.empty(size, dtype) for name, (_, dtype) in columns.items()}
-        joined = ", ".join(f"group_concat({sql})" for sql, _ in columns.values())
+        expressions = [sql for sql, _ in columns.values()]
 
         def read(index: int) -> slice:
+            # Times and thread ids have up to 15 digits; their distance from a neighbour has few.
+            first = self.query(
+                f"SELECT {', '.join(expressions)} FROM {table} WHERE {chunks[index]} LIMIT 1"
+            )
+            bases = [
+                cell if type(cell) is int and cell > 2**32 else 0
+                for cell in (first[0] if first else expressions)
+            ]
+            joined = ", ".join(
+                f"group_concat(({sql}) - {base})" if base else f"group_concat({sql})"
+                for sql, base in zip(expressions, bases, strict=True)
+            )
             sql = f"SELECT count(*), {joined} FROM {table} WHERE {chunks[index]} AND {where}"
             [(count, *texts)] = self.query(sql)
             filled = slice(index * CHUNK_ROWS, index * CHUNK_ROWS + count)
-            for (name, array), text in zip(arrays.items(), texts, strict=True):
+            for (name, array), text, base in zip(arrays.items(), texts, bases, strict=True):
                 try:
                     # Older numpys stop at a bad cell instead of raising: then the last is missing.
                     cells = np.fromstring(f"{text},0" if text else "0", np.int64, sep=",")
@@ -88,7 +100,7 @@ class Database:
                     cells = np.empty(0, np.int64)
                 if len(cells) != count + 1:
                     raise sqlite3.DataError(f"a {name} in {table} is not a whole number")
-                array[filled] = cells[:-1]
+                array[filled] = cells[:-1] + base
             return filled
 
         parts = list(self._pool.map(read, range(len(chunks))))
