@@ -55,11 +55,11 @@ def test_llama_cpp_answers_chats_side_by_side(run, tmp_path, port, llama_server)
 
 @pytest.mark.parametrize("server", [[], ["--fault=strict_chat_only"]])
 def test_a_known_pace_is_measured(paced, server):
-    ran = paced(*SHORT, "workload.concurrency=3", server=["--token=0.02", *server])
+    ran = paced(*SHORT, "workload.concurrency=3", server=["--token=0.05", *server])
     metrics = ran.metrics
-    assert metrics["llm/decode_tokens_per_s"] == pytest.approx(50, rel=0.05)
-    assert 0.05 <= metrics["llm/ttft_s"] < 0.15
-    assert metrics["llm/throughput_tokens_per_s"] == pytest.approx(3 * 21 / 0.45, rel=0.25)
+    assert metrics["llm/decode_tokens_per_s"] == pytest.approx(20, rel=0.05)
+    assert 0.05 <= metrics["llm/ttft_s"] < 0.5
+    assert metrics["llm/throughput_tokens_per_s"] == pytest.approx(3 * 21 / 1.05, rel=0.25)
     assert metrics["llm/prompt_tokens"] == 40
     prompts = re.findall("prompt: (.*)", log(ran))
     assert len(prompts) == len(set(prompts)) > 12

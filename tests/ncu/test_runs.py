@@ -207,7 +207,8 @@ def test_no_kernels_is_a_failure_that_keeps_the_timings(rig):
 def test_a_report_left_from_before_is_not_taken(rig):
     rig.folder.reports.mkdir(parents=True)
     (rig.folder.reports / "ncu.ncu-rep").write_bytes(corpus(T4).read_bytes())
-    assert "no_kernels_profiled" in errors(rig.run(reports={}))
+    assert rig.run(reports={}) is None
+    assert "would overwrite" in rig.done.stderr
 
 
 def test_an_error_part_way_fails_the_profile_despite_a_report(rig):

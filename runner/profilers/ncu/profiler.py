@@ -77,7 +77,6 @@ class NcuProfile(Profile):
         self.captures = [Capture("ncu", Window(steps=1) if marked else None)]
         self.timeline: Profile | None = None
         self.hottest: list[Row] = []
-        self.older_reports: dict[Path, int | None] = {}
         if config.kernels == "hot":
             self._start_with_a_timeline(Nsys().check(workload, site))
         elif workload.generates_tokens and marked and not (config.filters or self.limit):
@@ -126,7 +125,6 @@ class NcuProfile(Profile):
         if self.timeline and capture in self.timeline.captures:
             return self.timeline.prefix(capture, folder)
         report, of_pass = _report_file(capture, folder), folder.of_pass(capture.name)
-        self.older_reports[report] = _modified(report)
         export = ["--export", str(report).replace("%", "%%"), "--force-overwrite"]
         words = [str(self.tool.path), *self._options(capture), *export]
         if self.sudo:
@@ -179,7 +177,7 @@ class NcuProfile(Profile):
                 collected.findings += self._find_hottest(self.timeline, folder, collected.reports)
             return collected
         file = _report_file(capture, folder)
-        is_fresh = _modified(file) not in (None, self.older_reports[file])
+        is_fresh = file.exists()  # a run starts with no reports folder
         viewer = f"ncu-ui {dotted(self.tool.version[:2])} or later"
         filters = " ".join(self._filters(capture))
         return Collected(
@@ -232,10 +230,6 @@ class NcuProfile(Profile):
 
 def _report_file(capture: Capture, folder: RunFolder) -> Path:
     return folder.reports / f"{capture.name}.ncu-rep"
-
-
-def _modified(path: Path) -> int | None:
-    return path.stat().st_mtime_ns if path.exists() else None
 
 
 def _script(name: str) -> list[str]:
