@@ -94,6 +94,7 @@ def test_energy_per_token_with_a_hot_and_shared_gpu(tmp_path):
     (window,) = read_events(folder.of_pass("timed-1"))["window"]
     expected = 70 * (window["end"] - window["start"]) / window["tokens"]
     assert result.metrics["energy/per_token_j"] == pytest.approx(expected, rel=0.05)
+    assert result.metrics["telemetry/peak_memory_bytes"] == 3 << 30
     assert {"gpu_throttled", "gpu_shared"} <= set(codes(result))
     assert str(os.getpid()) in done.stdout and "held down by heat" in done.stdout
     assert folder.of_pass("timed-1").read_tables()["telemetry"][0][figures.CLOCK] == 1590

@@ -67,6 +67,8 @@ def analyse(watched: Watched, timed: Timed, started: float) -> Analysis:
         {"time_s": round(one.until - started, 3), "timed": timed.holds(one), **one.values}
         for one in watched.readings
     ]
+    if memory := [one.values[MEMORY] for one in watched.readings if MEMORY in one.values]:
+        analysis.metrics["telemetry/peak_memory_bytes"] = max(memory)
     inside = list(filter(timed.holds, watched.readings))
     analysis.findings += _throttling(inside)
     watts = [one.values[POWER] for one in inside if POWER in one.values]

@@ -34,6 +34,13 @@ METRICS = (
         None,
         "A series: the GPUs' memory, or on Jetson the whole board's.",
     ),
+    Metric(
+        "telemetry/peak_memory_bytes",
+        "peak device memory",
+        "bytes",
+        "lower",
+        "The highest reading of `telemetry/memory_bytes`; it holds other processes' memory too.",
+    ),
     Metric("telemetry/gpu_clock_mhz", "GPU clock", "MHz", None, "A series: the slowest GPU's."),
     Metric("telemetry/temperature_c", "temperature", "°C", None, "A series: the hottest GPU's."),
     Metric(
