@@ -1,5 +1,7 @@
 """Folders that are built once and shared by every run."""
 
+import hashlib
+import json
 import os
 import shutil
 from collections.abc import Callable
@@ -13,6 +15,11 @@ def cache_root() -> Path:
 
     chosen = os.environ.get("RUNNER_CACHE_DIR")
     return Path(chosen).expanduser().absolute() if chosen else user_cache_path("runner")
+
+
+def content_key(content: object) -> str:
+    """Names a folder after everything that it is built from."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def is_built(folder: Path) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from runner import VERSION, progress
 from runner.analysis.context import RunContext
-from runner.errors import BAD_CONFIG, RunnerError, UsageError
+from runner.errors import RunnerError
 from runner.passes import run_pass
 from runner.plan import Plan, PlannedPass, make_plan
 from runner.platforms.advice import for_site
@@ -84,8 +84,7 @@ class Job:
         except (KeyboardInterrupt, GeneratorExit):
             record.result.status = "interrupted"
         except RunnerError as error:
-            code = BAD_CONFIG if isinstance(error, UsageError) else error.code
-            record.note([Finding(code, "error", error.cause, error.fix)])
+            record.note_error(error)
         except OSError as error:
             fix = "Check the path's permissions and that its disk has room."
             record.note([Finding("file_error", "error", str(error), fix)])

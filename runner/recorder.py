@@ -10,7 +10,7 @@ import yaml
 
 from runner import progress
 from runner.analysis.statistics import summarise
-from runner.errors import RunnerError
+from runner.errors import BAD_CONFIG, RunnerError, UsageError
 from runner.passes import PassResult
 from runner.publish.page import write_page
 from runner.record.folder import RunFolder, write_atomically
@@ -168,6 +168,10 @@ class Recorder:
             masked = Finding(**self.secrets.hide(asdict(finding)))
             if masked not in self.result.findings:
                 self.result.findings.append(masked)
+
+    def note_error(self, error: RunnerError) -> None:
+        code = BAD_CONFIG if isinstance(error, UsageError) else error.code
+        self.note([Finding(code, "error", error.cause, error.fix)])
 
     def _masked(self, facts: dict[str, str]) -> dict[str, str]:
         return {name: self.secrets.hide(fact) for name, fact in facts.items()}

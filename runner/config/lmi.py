@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from runner.config.section import key_of
 from runner.errors import UsageError
 from runner.record.result import Finding
 
@@ -41,7 +42,7 @@ def from_environment(
     if not switch or switch.lower() in OFF:
         return [], _switched_off(switch, given)
     _validate(values)
-    decided = {word.lstrip("+~").partition("=")[0]: word for word in overrides}
+    decided = {key_of(word): word for word in overrides}
     profiler = decided.get("profiler", "profiler=nsys")
     with_nsys = profiler == "profiler=nsys"
     for word in overrides:

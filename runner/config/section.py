@@ -41,3 +41,7 @@ def comma_separated(value: Any) -> list[str]:
 def as_word(value: Any) -> str:
     """Hydra reads the program `true` as a boolean and the word `1` as a number."""
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")

@@ -1,14 +1,12 @@
 """The files in conf/platform/pins/: which build of an environment suits a site."""
 
-import hashlib
-import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
 
-from runner.cache import cache_root
+from runner.cache import cache_root, content_key
 from runner.errors import RunnerError, UsageError
 from runner.platforms.machine import dotted, parse_version
 from runner.platforms.platform import Site
@@ -48,8 +46,7 @@ class Build:
         ]
         if self.from_source:
             content += [self.from_source, self.build_variables, chip_number(site)]
-        digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]
-        return cache_root() / "environments" / f"{name}-{digest}"
+        return cache_root() / "environments" / f"{name}-{content_key(content)}"
 
     def index_options(self, site: Site) -> list[str]:
         if folder := wheel_folder(site):

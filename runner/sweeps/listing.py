@@ -13,6 +13,7 @@ from omegaconf import OmegaConf
 
 from runner.config.composer import explained
 from runner.config.invocation import Invocation
+from runner.config.section import key_of
 from runner.errors import UsageError
 from runner.record.sweep import Sweep, SweepFolder, SweepJob
 from runner.request import Request, short
@@ -22,10 +23,6 @@ MOST_JOBS = 10_000
 LONGEST_LABEL_IN_A_FOLDER_NAME = 48
 # What may differ when a sweep is resumed, since it changes no number.
 FREE_ON_RESUME = ("hydra", "tracking.", "s3.", "sweep.", "timeout", "install", "dry_run")
-
-
-def key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
 
 
 def expand(invocation: Invocation) -> list[list[str]]:

@@ -13,6 +13,7 @@ from hydra.types import RunMode
 from runner import progress
 from runner.config.composer import explained
 from runner.config.invocation import Invocation
+from runner.config.section import key_of
 from runner.errors import EXIT_CODES, RunnerError, UsageError
 from runner.job import job_for
 from runner.publish.comparison import write_sweep_comparison
@@ -79,7 +80,7 @@ class Session:
             else:
                 from runner.sweeps.sweepers import run_sweeper
 
-                run_sweeper(self.invocation.composer, self.master, self._run_batch)
+                run_sweeper(self.invocation.composer, self.master, self._run_for_sweeper)
         except KeyboardInterrupt:
             stop = EXIT_CODES["interrupted"]
         except RunnerError as error:
@@ -92,13 +93,10 @@ class Session:
         outcome = self._close(self.publisher)
         return stop or outcome
 
-    def _run_batch(self, batch: list[list[str]]) -> list[float | None]:
-        """Returns each job's primary metric."""
+    def _run_batch(self, batch: list[list[str]]) -> None:
         typed = self.invocation.composer.parse(self.invocation.overrides)
-        fixed = {
-            listing.key_of(one.input_line or "") for one in typed if not one.is_sweep_override()
-        }
-        swept = {listing.key_of(word) for word in batch[0]} - fixed
+        fixed = {key_of(one.input_line or "") for one in typed if not one.is_sweep_override()}
+        swept = {key_of(word) for word in batch[0]} - fixed
         first = len(self.sweep.jobs)
         self.requests.chosen |= dict(enumerate(batch, start=first))
         self.sweep.jobs += [
@@ -106,7 +104,11 @@ class Session:
             for index, words in enumerate(batch)
         ]
         self._run_listed(first)
-        runs = map(self.folder.of_job, self.sweep.jobs[first:])
+
+    def _run_for_sweeper(self, batch: list[list[str]]) -> list[float | None]:
+        """Returns each job's primary metric."""
+        self._run_batch(batch)
+        runs = map(self.folder.of_job, self.sweep.jobs[-len(batch) :])
         results = (run.read_result() if run.status() == "ok" else None for run in runs)
         return [one.metrics.get(one.primary_metric or "") if one else None for one in results]
 
@@ -170,7 +172,7 @@ class Session:
             self.publisher = sample.publisher()
             progress.say(f"Sweep in {short_path(self.folder.path)}")
         swept = self.sweep.jobs[0].varied
-        fixed = [word for word in sample.overrides if listing.key_of(word) not in swept]
+        fixed = [word for word in sample.overrides if key_of(word) not in swept]
         name = (
             f"{sample.description(fixed)} by {', '.join(swept)}"
             if swept

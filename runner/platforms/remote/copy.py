@@ -4,7 +4,6 @@ So the host needs neither pip nor a network, and its own Python may be too old.
 """
 
 import hashlib
-import json
 import re
 import sys
 import tarfile
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from runner import progress
-from runner.cache import cache_root
+from runner.cache import cache_root, content_key
 from runner.errors import RunnerError
 from runner.installs import Install
 from runner.logs import tail
@@ -63,10 +62,6 @@ def requirements() -> list[str]:
         raise RunnerError(cause, "Run `pip install -e .` in its checkout.") from None
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]
-
-
 @dataclass(frozen=True)
 class Copy:
     # Top-level modules of the user's that the config names.
@@ -91,11 +86,11 @@ class Copy:
     @cached_property
     def code_name(self) -> str:
         sums = {name: hashlib.sha256(f.read_bytes()).hexdigest() for name, f in self._code.items()}
-        return f"code-{_digest(sums)}"
+        return f"code-{content_key(sums)}"
 
     @cached_property
     def runtime_name(self) -> str:
-        return f"runtime-{_digest(requirements())}"
+        return f"runtime-{content_key(requirements())}"
 
     def pack_code(self, archive: IO[bytes]) -> None:
         with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1, dereference=True) as tar:
@@ -104,7 +99,7 @@ class Copy:
 
     def pack_runtime(self, archive: IO[bytes], target: Target) -> None:
         options = target.uv_options
-        folder = cache_root() / "for-hosts" / _digest([requirements(), options])
+        folder = cache_root() / "for-hosts" / content_key([requirements(), options])
         description = f"the runner's libraries for {target.architecture} (about 150 MB)"
         parts = {"site": Install(description, folder, lambda: _download(options, folder))}
         if not target.python:

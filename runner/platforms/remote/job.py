@@ -16,7 +16,7 @@ from typing import Any
 import yaml
 
 from runner import progress
-from runner.errors import BAD_CONFIG, RunnerError, UsageError
+from runner.errors import RunnerError
 from runner.platforms.remote import is_remote, parcel, ticket_file
 from runner.platforms.remote.copy import Copy
 from runner.platforms.remote.link import ConnectionLost, Link
@@ -162,8 +162,7 @@ class RemoteJob:
 
     def _record_refusal(self, error: RunnerError) -> None:
         record = Recorder(self.request, self.folder)
-        code = BAD_CONFIG if isinstance(error, UsageError) else error.code
-        record.note([Finding(code, "error", error.cause, error.fix)])
+        record.note_error(error)
         record.close()
 
 

@@ -8,7 +8,16 @@ from runner.analysis.comparison import Comparison, Side
 from runner.analysis.comparison.changes import describe
 from runner.analysis.comparison.pairs import NOT_COMPARED
 from runner.analysis.statistics import interval
-from runner.publish.page.charts import LARGEST, PLOT_HEIGHT, PLOT_WIDTH, Chart, Line, ticks
+from runner.publish.page.charts import (
+    LARGEST,
+    PLOT_HEIGHT,
+    PLOT_WIDTH,
+    UNITS_IN_TICKS,
+    Chart,
+    Line,
+    ticks,
+    title_of,
+)
 from runner.publish.page.parts import Section, clip
 from runner.record.units import show
 
@@ -114,9 +123,9 @@ def _plot(name: str, axis: Axis, keys: list[str], settings: dict[Side, Values]) 
         return round(PLOT_HEIGHT * min(max(share, 0), 1), 1)
 
     metric = describe(name)
-    in_ticks = metric.unit in ("", "s", "bytes", "share")
+    in_ticks = metric.unit in UNITS_IN_TICKS
     return Chart(
-        clip(metric.label if in_ticks else f"{metric.label}, {metric.unit}"),
+        clip(title_of(metric)),
         [_line(label, sorted(one), down, joined) for label, one in series.items()],
         _x_ticks(axis),
         [(down(y), show(y, metric.unit if in_ticks else "")) for y in y_ticks],

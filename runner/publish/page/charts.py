@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from runner.publish.page.parts import clip, duration
+from runner.record.metrics import Metric
 from runner.record.result import Row, Tables
 from runner.record.units import show
 
@@ -17,6 +18,8 @@ DOTS_UP_TO = 60
 # Neighbouring boxes overlap by this much, or rounding would leave hairlines between them.
 SEAM = 0.2
 LARGEST = 1e100
+# Any other unit is too long to repeat at each tick, and stands in the title.
+UNITS_IN_TICKS = ("", "s", "bytes", "share")
 
 Point = tuple[float, float]
 
@@ -122,6 +125,10 @@ def _thinned(points: Sequence[Point]) -> list[Point]:
         kept += sorted({extreme(bucket, key=lambda point: point[1]) for extreme in (min, max)})
     # A loss that diverges may reach sizes at which the scale's own arithmetic would overflow.
     return [(x, min(max(y, -LARGEST), LARGEST) if abs(y) > 1 / LARGEST else 0) for x, y in kept]
+
+
+def title_of(metric: Metric) -> str:
+    return metric.label if metric.unit in UNITS_IN_TICKS else f"{metric.label}, {metric.unit}"
 
 
 def ticks(low: float, high: float) -> list[float]:

@@ -1,6 +1,6 @@
 """The page's sections about a run's processes."""
 
-from runner.publish.page.charts import MOST_SERIES, Chart, Point, Series, chart
+from runner.publish.page.charts import MOST_SERIES, Chart, Point, Series, chart, title_of
 from runner.publish.page.parts import Column, Section, number_column, table
 from runner.record.folder import RunFolder
 from runner.record.metrics import describe
@@ -32,7 +32,7 @@ def charts(folder: RunFolder, result: Result) -> list[Section]:
         return [
             one
             for metric in metrics
-            for one in chart(_title(metric.name), metric.unit, found[metric.name], may_be_log)
+            for one in chart(title_of(metric), metric.unit, found[metric.name], may_be_log)
         ]
 
     return [
@@ -95,12 +95,6 @@ def details(result: Result) -> list[Section]:
             folded=True,
         ),
     ]
-
-
-def _title(name: str) -> str:
-    metric = describe(name)
-    in_ticks = metric.unit in ("", "s", "bytes", "share")
-    return metric.label if in_ticks else f"{metric.label}, {metric.unit}"
 
 
 def _series(label: str, rows: list[Row]) -> dict[str, Series]:

@@ -1,10 +1,9 @@
 """The default potential: argon, trained and frozen once for each environment."""
 
-import hashlib
 import json
 from pathlib import Path
 
-from runner.cache import cache_root
+from runner.cache import cache_root, content_key
 from runner.errors import RunnerError
 from runner.installs import Install
 from runner.logs import tail
@@ -18,7 +17,7 @@ STEPS, ATOMS = 1000, 32
 def default_model(python: Path, site: Site) -> Install:
     network = argon.training_input(Path(), [8, 16, 32], [32, 32, 32])
     training = inputs.for_benchmark(network, STEPS, STEPS, None, None)
-    key = hashlib.sha256(json.dumps([str(python), training]).encode()).hexdigest()[:12]
+    key = content_key([str(python), training])
     folder = cache_root() / "models" / f"argon-{key}"
 
     def build() -> None:

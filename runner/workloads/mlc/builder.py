@@ -1,7 +1,5 @@
 """Converts and compiles a model once, into the cache."""
 
-import hashlib
-import json
 import re
 import shutil
 from collections.abc import Callable
@@ -10,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from runner import progress
-from runner.cache import build_once, cache_root, is_built
+from runner.cache import build_once, cache_root, content_key, is_built
 from runner.errors import RunnerError
 from runner.logs import tail
 from runner.record.folder import write_json
@@ -119,11 +117,9 @@ class Builder:
         return [site.machine.architecture, site.machine.provenance().get("cpu")]
 
     def _cached(self, activity: str, key: list[Any], build: Callable[[Path], None]) -> Path:
-        content = json.dumps([key, self.toolchain.installed.fingerprint], sort_keys=True)
+        content = content_key([key, self.toolchain.installed.fingerprint])
         name = re.sub(r"[^\w.-]+", "-", self.label)[-60:]
-        folder = (
-            cache_root() / "mlc" / f"{name}-{hashlib.sha256(content.encode()).hexdigest()[:12]}"
-        )
+        folder = cache_root() / "mlc" / f"{name}-{content}"
         if not is_built(folder):
             progress.say(f"{activity}, once, into {folder}")
             build_once(folder, lambda: build(folder))
