@@ -1,5 +1,6 @@
 """Programs from conda-forge, for this machine or another."""
 
+import shutil
 from pathlib import Path
 
 from runner.cache import cache_root
@@ -16,44 +17,48 @@ def portable_python(architecture: str) -> Install:
     """For a host or an image that has none that will do. Its folder runs wherever it is put."""
     folder = cache_root() / "python" / f"{PYTHON}-{architecture}"
     description = f"Python {PYTHON} for {architecture} from conda-forge (about 50 MB)"
-    return Install(description, folder, lambda: _install(architecture, folder))
+
+    def build() -> None:
+        instead = "install Python 3.10 or later there"
+        install_package(f"python {PYTHON}.*", folder, instead, for_any=architecture)
+        for unused in ("include", "share"):
+            shutil.rmtree(folder / unused, ignore_errors=True)
+
+    return Install(description, folder, build)
 
 
-def _install(architecture: str, folder: Path) -> None:
+def install_package(spec: str, folder: Path, instead: str, for_any: str | None = None) -> None:
+    """For this machine, or `for_any` one of that architecture. `instead` is the way round."""
     import asyncio
-    import shutil
 
-    from rattler import (
-        BuildString,
-        GenericVirtualPackage,
-        PackageName,
-        Platform,
-        Version,
-        install,
-        solve,
-    )
+    import rattler
+
+    downloads = folder / "downloads"
 
     async def download() -> None:
-        subdir = Platform(SUBDIRS[architecture])
-        glibc = PackageName("__glibc")
-        records = await solve(
-            ["conda-forge"],
-            [f"python {PYTHON}.*"],
-            platforms=[subdir, Platform("noarch")],
-            virtual_packages=[
-                GenericVirtualPackage(glibc, Version(OLDEST_GLIBC), BuildString("0"))
-            ],
+        if for_any:
+            subdir = rattler.Platform(SUBDIRS[for_any])
+            glibc = rattler.PackageName("__glibc"), rattler.Version(OLDEST_GLIBC)
+            system = [rattler.GenericVirtualPackage(*glibc, rattler.BuildString("0"))]
+        else:
+            subdir = rattler.Platform.current()
+            # Nothing installed here needs a driver, so its version must not narrow the choice.
+            detected = rattler.VirtualPackage.detect()
+            system = [one.into_generic() for one in detected if "cuda" not in str(one).lower()]
+        platforms = [subdir, rattler.Platform("noarch")]
+        records = await rattler.solve(
+            ["conda-forge"], [spec], platforms=platforms, virtual_packages=system
         )
-        downloads = folder / "downloads"
-        await install(records, folder, cache_dir=downloads, platform=subdir, show_progress=False)
-        for unused in (downloads, folder / "include", folder / "share"):
-            shutil.rmtree(unused, ignore_errors=True)
+        await rattler.install(
+            records, folder, cache_dir=downloads, platform=subdir, show_progress=False
+        )
 
     try:
         asyncio.run(download())
     except Exception as error:  # rattler's errors share no base class
         raise RunnerError(
-            f"Could not install Python {PYTHON} for {architecture}: {error}",
-            "Check the network and the free disk space, or install Python 3.10 or later there.",
+            f"Could not install {spec} from conda-forge: {error}",
+            f"Check the network and the free disk space, or {instead}.",
             "install_failed",
         ) from None
+    shutil.rmtree(downloads)

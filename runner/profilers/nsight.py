@@ -12,6 +12,7 @@ import yaml
 from runner.cache import cache_root
 from runner.errors import RunnerError, UsageError, suggest
 from runner.installs import Install
+from runner.platforms.conda import install_package
 from runner.platforms.jetson import Board
 from runner.platforms.machine import Machine, Version, dotted, parse_version
 from runner.processes import capture
@@ -195,29 +196,8 @@ def _probe(path: Path) -> Tool | None:
 
 
 def _install(version: Version, folder: Path) -> None:
-    import asyncio
-
-    from rattler import VirtualPackage, install, solve
-
-    async def download() -> None:
-        records = await solve(
-            ["conda-forge"],
-            [f"nsight-compute {dotted(version)}.*"],
-            # Nsight needs no driver to be installed, and `choose` has already considered it.
-            virtual_packages=[p for p in VirtualPackage.detect() if "cuda" not in str(p).lower()],
-        )
-        await install(records, folder, cache_dir=folder / "downloads", show_progress=False)
-
-    try:
-        asyncio.run(download())
-    except Exception as error:  # rattler's errors share no base class
-        raise RunnerError(
-            f"Could not install Nsight {dotted(version)}: {error}",
-            "Check the network and the free disk space, or install Nsight yourself and set "
-            "profiler.path.",
-            "install_failed",
-        ) from None
-    shutil.rmtree(folder / "downloads")
+    instead = "install Nsight yourself and set profiler.path"
+    install_package(f"nsight-compute {dotted(version)}.*", folder, instead)
     for program, pattern in IN_A_RELEASE.items():
         for real in folder.glob(pattern):
             (folder / program).symlink_to(real.relative_to(folder))
