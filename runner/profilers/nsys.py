@@ -174,9 +174,10 @@ class NsysProfile(Profile):
     def collect(self, capture: Capture, folder: RunFolder, outcome: Outcome, log: str) -> Collected:
         from runner.analysis.nsys import convert_raw_stream
 
-        collected = Collected(
-            cut_short=nsys_failures.ended_by_duration(self.config.duration, outcome)
-        )
+        collected = Collected()
+        if self.config.duration and nsys_failures.ended_by_duration(outcome):
+            collected.cut_short = True
+            collected.findings.append(nsys_failures.stopped_as_planned(self.config.duration))
         for stream in sorted(folder.raw_reports.glob(f"{capture.name}*.qdstrm")):
             try:
                 if not stream.with_suffix(".nsys-rep").exists():

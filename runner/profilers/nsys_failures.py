@@ -37,12 +37,22 @@ MESSAGES = (
 )
 
 
-def ended_by_duration(duration: float | None, outcome: Outcome) -> bool:
+def ended_by_duration(outcome: Outcome) -> bool:
     """nsys then stops the workload and returns 143, or 0 if the workload is slow to go."""
     stopped_by_nsys = (
         outcome.workload.stopped if outcome.workload else outcome.wrapper_code in (0, 143)
     )
-    return duration is not None and outcome.stop is None and stopped_by_nsys
+    return outcome.stop is None and stopped_by_nsys
+
+
+def stopped_as_planned(duration: float) -> Finding:
+    return Finding(
+        "stopped_by_duration",
+        "info",
+        f"nsys stopped the workload when profiler.duration={duration:g} ended, as planned, so that "
+        "process gives no timings.",
+        "To let it finish, leave profiler.duration out.",
+    )
 
 
 def not_converted(error: RunnerError) -> Finding:

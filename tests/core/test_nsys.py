@@ -51,6 +51,7 @@ def test_the_end_of_a_duration_is_no_failure_and_no_timing(tmp_path, profile, sc
     done, result = profile("profiler.delay=1", "profiler.duration=1", "--", "sh", "-c", script)
     assert (done.returncode, result.status, len(result.reports)) == (0, "ok", 1)
     assert result.passes[0].metrics == {}
+    assert "stopped_by_duration" in codes(result)
     assert processes_in(tmp_path) == []
 
 

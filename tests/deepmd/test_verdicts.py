@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import corpus
 
-from runner.workloads.deepmd.verdict import curve_metrics, judge, parse_curve
+from runner.workloads.deepmd.verdict import curve_metrics, judge, parse_curve, scattered_data
 
 # Every other training in the corpus exited 0 and is sound.
 RUNS = {
@@ -59,6 +59,14 @@ def test_each_captured_failure_is_named(name, code):
     finding = judge(corpus(f"deepmd/failures/{name}.txt").read_text(), [], 1, wants_gpu=False)
     assert finding.code == code
     assert "implib" not in finding.message
+
+
+def test_data_split_over_many_systems_is_named():
+    log, _ = read(corpus("deepmd/runs/v3-tf-water"))
+    assert scattered_data(log) == []
+    (finding,) = scattered_data(log.replace("Found 3 System", "Found 50000 System"))
+    assert (finding.code, finding.severity) == ("many_systems", "warning")
+    assert "50,000 systems" in finding.message
 
 
 def test_a_loss_that_blows_up_without_nan_is_divergence():

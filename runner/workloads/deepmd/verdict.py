@@ -16,6 +16,7 @@ CURVE_COLUMNS = {
 # Other columns hold nan when the data merely lacks that label. A task's name may follow.
 TOTAL_LOSS = re.compile(r"(rmse|mae)_(trn|val)")
 BLOW_UP_FACTOR = 1e4
+MANY_SYSTEMS = 1000
 LOWER_THE_RATE = "Lower learning_rate.start_lr, or check the data's labels and units."
 USE_THE_PINS = "or leave out workload.python to use a pinned environment."
 # A line of the log, then the finding's code and its fix.
@@ -103,6 +104,21 @@ def judge(log: str, curve: Curve, exit_code: int, wants_gpu: bool) -> Finding | 
             if re.search(pattern, line):
                 return Finding(code, "error", f"DeePMD stopped: {line.strip()[:600]}", fix)
     return _divergence(curve)
+
+
+def scattered_data(log: str) -> list[Finding]:
+    systems = max(map(int, re.findall(r"found (\d+) system", log, re.IGNORECASE)), default=0)
+    if systems < MANY_SYSTEMS:
+        return []
+    return [
+        Finding(
+            "many_systems",
+            "warning",
+            f"The data is split over {systems:,} systems, which slows start-up and batch loading. "
+            "Start-up time and step time show that; DeePMD's own `training time` may not.",
+            "Merge them with dpdata: by formula, or as deepmd/npy/mixed for an attention model.",
+        )
+    ]
 
 
 def _divergence(curve: Curve) -> Finding | None:

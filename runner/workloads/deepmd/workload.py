@@ -176,6 +176,7 @@ class DeePMD(Stepped):
         if failure:
             analysis.findings.append(failure)
             return analysis
+        analysis.findings += verdict.scattered_data(finished.log)
         ranks = [events, *(read_events(finished.folder, rank) for rank in range(1, site.ranks))]
         atoms = sum(fmean(step["atoms"] for step in measured(rank)) for rank in ranks)
         analysis.metrics = {
