@@ -13,7 +13,7 @@ from runner.cache import cache_root
 from runner.errors import RunnerError
 from runner.installs import Install
 from runner.platforms.container import Container
-from runner.platforms.jetson import clocks_locked, power_mode
+from runner.platforms.jetson import speed_checks
 from runner.platforms.machine import dotted, in_container, parse_version, text_of
 from runner.platforms.pins import build_for, read_pins
 from runner.platforms.platform import Site
@@ -236,24 +236,7 @@ class Doctor:
             yield fine("counter_permission", "The GPU's counters may be read.")
 
     def power(self) -> Findings:
-        if not self.site.machine.board:
-            return
-        mode = power_mode()
-        if mode and "MAXN" in mode:
-            yield fine("power_mode", f"{mode}.")
-        else:
-            message = f"{mode} limits the clocks." if mode else "nvpmodel does not say."
-            fix = (
-                "For full speed, find MAXN's ID with `grep 'POWER_MODEL ID' /etc/nvpmodel.conf` "
-                "and run `sudo nvpmodel -m ID`."
-            )
-            yield Finding("power_mode", "warning", message, fix)
-        if locked := clocks_locked():
-            yield fine("clocks", "Locked at their highest.")
-        else:
-            state = "Not known to be locked" if locked is None else "Not locked"
-            message = f"{state}: they may follow the load, which lowers and scatters timings."
-            yield Finding("clocks", "warning", message, "Run `sudo jetson_clocks` after each boot.")
+        yield from speed_checks() if self.site.machine.board else ()
 
     def trial(self, earlier: list[Finding]) -> Findings:
         from runner.platforms.trial import profile_a_kernel

@@ -1,5 +1,6 @@
 """A Jetson board: its release, its chip, its power mode and whether its clocks are locked."""
 
+import math
 import os
 import re
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ import yaml
 from runner.errors import RunnerError, UsageError, suggest
 from runner.platforms.machine import Gpu, Machine, Version, dotted, parse_version, text_of
 from runner.processes import capture
+from runner.record.result import Finding
 from runner.shipped import CONF
 
 PINS = CONF / "platform" / "pins"
@@ -188,3 +190,40 @@ def clocks_locked(root: Path = Path("/")) -> bool | None:
 
 def _all_pinned(cpus: list[tuple[str, str]], gpus: list[tuple[str, str]]) -> bool | None:
     return all(low == high for low, high in cpus + gpus) if cpus and gpus else None
+
+
+def speed_checks(root: Path = Path("/")) -> list[Finding]:
+    """The two settings that can cost a board half its speed. Severity `info` means full speed."""
+    return [_mode_check(power_mode(), text_of(root / "etc/nvpmodel.conf")), _clock_check(root)]
+
+
+def _budget(mode: str) -> float:
+    watts = re.search(r"(\d+)W", mode)
+    return math.inf if "MAXN" in mode else int(watts[1]) if watts else 0
+
+
+def _mode_check(mode: str | None, conf: str) -> Finding:
+    """Some boards have no MAXN: 15W is the most that an Orin Nano has before JetPack 6.2."""
+    ids = {name: n for n, name in re.findall(r"(?m)^< *POWER_MODEL +ID=(\d+) +NAME=(\w+)", conf)}
+    best = max(ids, key=_budget, default="MAXN")
+    if mode and _budget(mode) >= _budget(best):
+        return Finding("power_mode", "info", f"{mode}.", "")
+    message = (
+        f"The board's power mode is {mode}, which holds its clocks down."
+        if mode
+        else "The board's power mode is not known, since `nvpmodel -q` does not say."
+    )
+    fix = (
+        f"For full speed ({best}), run `sudo nvpmodel -m {ids[best]}`."
+        if ids
+        else "On the board, find MAXN's ID in /etc/nvpmodel.conf and run `sudo nvpmodel -m ID`."
+    )
+    return Finding("power_mode", "warning", message, fix)
+
+
+def _clock_check(root: Path) -> Finding:
+    if locked := clocks_locked(root):
+        return Finding("clocks", "info", "Locked at their highest.", "")
+    state = "are not known to be locked, and may" if locked is None else "are not locked, so they"
+    message = f"The board's clocks {state} follow the load, which lowers and scatters timings."
+    return Finding("clocks", "warning", message, "Run `sudo jetson_clocks` after each boot.")

@@ -27,7 +27,7 @@ def text_of(path: Path) -> str:
 
 
 def in_container(root: Path = Path("/")) -> bool:
-    return any((root / mark).exists() for mark in CONTAINER_MARKS)
+    return any(os.path.exists(root / mark) for mark in CONTAINER_MARKS)
 
 
 def parse_version(text: str) -> Version:
@@ -117,7 +117,14 @@ def _selected_gpus(nvml: Any, selection: str | None) -> tuple[Gpu, ...]:
             tuple(nvml.nvmlDeviceGetCudaComputeCapability(handle)),
         )
 
-    cards = [describe(nvml.nvmlDeviceGetHandleByIndex(i)) for i in range(nvml.nvmlDeviceGetCount())]
+    cards = []
+    for index in range(nvml.nvmlDeviceGetCount()):
+        try:
+            cards.append(describe(nvml.nvmlDeviceGetHandleByIndex(index)))
+        except nvml.NVMLError as error:
+            # The count includes cards that are kept for others, which CUDA does not number.
+            if error.value != nvml.NVML_ERROR_NO_PERMISSION:
+                raise
 
     def named(word: str) -> Gpu:
         if word.startswith("MIG-"):

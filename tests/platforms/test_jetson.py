@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from platforms.rigs import script, with_path
 from support import corpus, run_runner
 
 from runner.platforms import jetson
@@ -75,10 +76,34 @@ def test_power_modes():
     }
 
 
-def test_clock_locks(tmp_path):
+@pytest.mark.parametrize(
+    ("mode", "modes", "fix"),
+    [
+        ("MODE_30W", "MAXN MODE_15W MODE_30W MODE_50W", "(MAXN), run `sudo nvpmodel -m 0`"),
+        ("25W", "15W 25W MAXN_SUPER 7W", "(MAXN_SUPER), run `sudo nvpmodel -m 2`"),
+        ("7W", "15W 7W", "(15W), run `sudo nvpmodel -m 0`"),
+        ("15W", "15W 7W", ""),
+        ("MAXN", "", ""),
+        ("120W", "", "find MAXN's ID"),
+    ],
+)
+def test_a_slow_power_mode_names_the_boards_fastest(tmp_path, monkeypatch, mode, modes, fix):
+    lines = [f"< POWER_MODEL ID={number} NAME={one} >" for number, one in enumerate(modes.split())]
+    write(tmp_path / "etc/nvpmodel.conf", "\n".join(["# < POWER_MODEL ID=9 NAME=MAXN >", *lines]))
+    script(tmp_path / "nvpmodel", f"echo 'NV Power Mode: {mode}'; echo 1")
+    monkeypatch.setenv("PATH", with_path(tmp_path)["PATH"])
+    check = jetson.speed_checks(tmp_path)[0]
+    assert mode in check.message and fix in check.fix
+    assert check.severity == ("warning" if fix else "info")
+
+
+def test_clock_locks():
     for name, text in samples("jetson_clocks").items():
         expected = None if name == "not_root" else "unlocked" not in name
         assert jetson.parse_clocks(text) is expected, name
+
+
+def test_clock_locks_from_sysfs(tmp_path):
     for end in ("min", "max"):
         write(tmp_path / f"sys/devices/system/cpu/cpufreq/policy0/scaling_{end}_freq", "2201600\n")
         write(tmp_path / f"sys/class/devfreq/17000000.gpu/{end}_freq", "1300500000\n")
@@ -108,12 +133,27 @@ def test_tegrastats():
     }
 
 
-@given(st.data())
-def test_a_line_cut_anywhere_gives_no_wrong_power(data):
-    text = data.draw(st.sampled_from(sorted(samples("tegrastats").values())))
-    line = text.splitlines()[0]
-    power = tegrastats.parse(line[: data.draw(st.integers(0, len(line)))]).get(POWER)
-    assert power in (None, tegrastats.parse(line).get(POWER))
+# Each board's rails in the order printed; those marked + add up to its power.
+RAILS = (
+    "+VDD_IN VDD_CPU_GPU_CV VDD_SOC",
+    "+VDD_GPU_SOC +VDD_CPU_CV +VIN_SYS_5V0 NC VDDQ_VDD2_1V8AO NC",
+    "VDD_GPU VDD_CPU_SOC_MSS VIN_SYS_5V0 +VIN",
+    "+GPU +CPU +SOC +CV +VDDRQ +SYS5V",
+    "+POM_5V_IN POM_5V_GPU POM_5V_CPU",
+)
+RAIL_FORMS = ("{}mW/77mW", "{}mW/77mW/99999mW", "{}/77", "{}mW")
+
+
+@given(st.sampled_from(RAILS), st.sampled_from(RAIL_FORMS), st.data())
+def test_any_boards_line_gives_its_power_and_a_cut_one_no_other(rails, form, data):
+    drawn = [(name, data.draw(st.integers(-400, 130_000))) for name in rails.split()]
+    line = "RAM 2011/7620MB (lfb 3x4MB) CPU [1%@729,off] GR3D_FREQ 9%@[305] CPU@40C GPU@39.5C "
+    line += " ".join(f"{name.lstrip('+')} {form.format(value)}" for name, value in drawn)
+    watts = sum(value for name, value in drawn if "+" in name) / 1000
+    others = {LOAD: 0.09, CLOCK: 305, MEMORY: 2011 << 20, TEMPERATURE: 39.5}
+    assert tegrastats.parse(line) == {POWER: watts, **others}
+    cut = line[: data.draw(st.integers(0, len(line)))]
+    assert tegrastats.parse(cut).get(POWER) in (None, watts)
 
 
 @pytest.mark.parametrize("jetpack", jetson.jetpacks(), ids=lambda one: one.version)

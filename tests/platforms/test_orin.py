@@ -89,6 +89,7 @@ def test_with_the_matching_wheels(orin, tmp_path, jetpack, version, python, watt
     assert (facts["jetpack"], facts["mlc.version"]) == (version, f"mlc-llm {board.mlc}")
     assert facts["python.version"].startswith(python) and "image" not in facts
     assert (facts["power_mode"], facts["clocks_locked"]) == ("MAXN_SUPER", locked)
+    assert ("clocks" in codes(result)) == (locked == "false") and "power_mode" not in codes(result)
     assert result.metrics["power/mean_w"] == pytest.approx(watts)
     client, (run,) = mlflow_runs(tmp_path)
     series = client.get_metric_history(run.info.run_id, "series/telemetry/power_w")
@@ -126,6 +127,19 @@ def test_a_capture_of_the_cpu_alone_leads_to_a_route_that_works(orin, tmp_path, 
     done = board.run(*HEADLINE, route, f"platform.index={board.wheels()}", *QUICK, cwd=tmp_path)
     facts = check_profile(done, tmp_path).provenance
     assert facts["prepare_image"] == IMAGES[6] and "image" not in facts
+
+
+def test_one_run_on_a_board_as_it_comes_says_what_to_change(orin, tmp_path):
+    board = orin(5)
+    (board.root / "etc" / "nvpmodel.conf").write_text("< POWER_MODEL ID=0 NAME=MAXN >\n")
+    rigs.script(board.root / "bin" / "nvpmodel", "echo 'NV Power Mode: MODE_30W'")
+    (board.root / "bin" / "tegrastats").unlink()
+    done = board.run("profiler=none", *QUICK, "--", "sleep", "2.1", cwd=tmp_path)
+    result = only_run(tmp_path).read_result()
+    assert (done.returncode, codes(result)) == (0, ["power_mode", "clocks", "power_not_measured"])
+    for fix in ("sudo nvpmodel -m 0", "sudo jetson_clocks", "apt install nvidia-l4t-tools"):
+        assert fix in done.stdout
+    assert "power/mean_w" not in result.metrics
 
 
 def test_what_cannot_work_is_refused_before_any_download(orin, tmp_path):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from runner.platforms.jetson import speed_checks
 from runner.platforms.machine import Machine
 from runner.platforms.telemetry.figures import Watched
 
@@ -10,7 +11,8 @@ from runner.platforms.telemetry.figures import Watched
 @contextmanager
 def watching(machine: Machine) -> Iterator[Watched]:
     """What it yields is complete once the block has ended."""
-    watched = Watched()
+    speed = speed_checks() if machine.board else []
+    watched = Watched(findings=[one for one in speed if one.severity != "info"])
     if not machine.gpus:
         yield watched
         return

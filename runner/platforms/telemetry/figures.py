@@ -28,11 +28,19 @@ class Reading:
     values: dict[str, float]
     throttled_by: tuple[str, ...] = ()
 
+    @property
+    def length_s(self) -> float:
+        return self.until - self.since
+
 
 @dataclass
 class Watched:
     readings: list[Reading] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def has_power(self) -> bool:
+        return any(POWER in one.values for one in self.readings)
 
 
 @dataclass(frozen=True)
@@ -71,22 +79,32 @@ def analyse(watched: Watched, timed: Timed, started: float) -> Analysis:
         analysis.metrics["telemetry/peak_memory_bytes"] = max(memory)
     inside = list(filter(timed.holds, watched.readings))
     analysis.findings += _throttling(inside)
-    watts = [one.values[POWER] for one in inside if POWER in one.values]
-    if len(watts) >= FEWEST_READINGS:
-        joules = fmean(watts) * math.fsum(end - start for start, end in timed.spans)
-        analysis.metrics["power/mean_w"] = fmean(watts)
+    if len(powered := [one for one in inside if POWER in one.values]) >= FEWEST_READINGS:
+        # A slow driver's readings are not evenly spaced.
+        watts = math.fsum(one.values[POWER] * one.length_s for one in powered)
+        watts /= math.fsum(one.length_s for one in powered)
+        joules = watts * math.fsum(end - start for start, end in timed.spans)
+        analysis.metrics["power/mean_w"] = watts
         if timed.tokens:
             analysis.metrics["energy/per_token_j"] = joules / timed.tokens
         analysis.metrics["energy/per_step_j" if timed.steps else "energy/total_j"] = joules / (
             timed.steps or 1
         )
-    elif timed.steps and any(POWER in one.values for one in watched.readings):
-        message = (
-            f"The timed steps span under {FEWEST_READINGS} power readings, so no energy is given."
-        )
-        fix = "Time two seconds or more: raise workload.steps or workload.requests."
-        analysis.findings.append(Finding("too_short_for_energy", "info", message, fix))
+    elif timed.steps and watched.has_power:
+        analysis.findings.append(_too_short(watched))
     return analysis
+
+
+def _too_short(watched: Watched) -> Finding:
+    """The length is rounded up to a power of two, so that each pass words it alike."""
+    length_s = fmean(one.length_s for one in watched.readings if POWER in one.values)
+    enough_s = 2 ** max(1, math.ceil(math.log2((FEWEST_READINGS + 2) * length_s)))
+    return Finding(
+        "too_short_for_energy",
+        "info",
+        f"The timed steps span under {FEWEST_READINGS} power readings, so no energy is given.",
+        f"Time {enough_s} seconds or more: raise workload.steps or workload.requests.",
+    )
 
 
 def _throttling(readings: list[Reading]) -> list[Finding]:
@@ -106,6 +124,11 @@ def throttled(cause: str) -> Finding:
         "See the clock in report.html. Improve the cooling or the power supply, or lock a clock "
         "that the GPU can hold; compare only with runs in the same state.",
     )
+
+
+def no_power(cause: str, fix: str) -> Finding:
+    message = f"Power and energy were not measured: {cause}."
+    return Finding("power_not_measured", "info", message, fix)
 
 
 def shared(evidence: str) -> Finding:

@@ -20,7 +20,7 @@ MOST_CPU_SHARE = 0.005
 CONTEXT_BYTES = 32 << 20
 # Without an energy counter, the power that NVML gives may be a mean over this long.
 POWER_MEAN_S = 1.0
-SM_CLOCK, GPU_SENSOR = 1, 0
+SM_CLOCK, GPU_SENSOR, MEMORY_V2 = 1, 0, 0x02000028
 # NVML's bits, without those for an idle GPU and for clocks that the user set.
 THROTTLE_CAUSES = {
     0x04: "its power limit",
@@ -36,6 +36,11 @@ OVER_CARDS: dict[str, Any] = {
     figures.TEMPERATURE: max,
     figures.THROTTLED: max,
 }
+NO_POWER = figures.no_power(
+    "NVML gives no power reading for this GPU",
+    "Choose a whole card for which `nvidia-smi --query-gpu=index,power.draw --format=csv` shows "
+    "watts. MIG slices, virtual GPUs and some laptop chips have no sensor.",
+)
 
 
 class Card:
@@ -43,7 +48,7 @@ class Card:
         self.handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
         self.readings: list[Reading] = []
         self.time, self.energy = time.monotonic(), self._ask("TotalEnergyConsumption")
-        self.memory_before = getattr(self._ask("MemoryInfo"), "used", None)
+        self.memory_before = self._memory()
         self.strangers = self.processes()
 
     def _ask(self, what: str, *arguments: int) -> Any:
@@ -51,6 +56,10 @@ class Card:
             return getattr(pynvml, f"nvmlDeviceGet{what}")(self.handle, *arguments)
         except pynvml.NVMLError:
             return None
+
+    def _memory(self) -> int | None:
+        """As nvidia-smi shows it. The older form adds the hundreds of MB that the driver keeps."""
+        return getattr(self._ask("MemoryInfo", MEMORY_V2) or self._ask("MemoryInfo"), "used", None)
 
     def processes(self) -> set[str]:
         """Asked while none of ours runs, since in a container NVML's ids are not our own."""
@@ -68,13 +77,14 @@ class Card:
             since, milliwatts = self.time, (energy - self.energy) / (now - self.time)
         else:
             since, milliwatts = now - POWER_MEAN_S, self._ask("PowerUsage")
-        self.time, self.energy = now, energy
+        if energy != self.energy:  # a counter that stands still has not been updated yet
+            self.time, self.energy = now, energy
         load, reasons = self._ask("UtilizationRates"), self._ask("CurrentClocksThrottleReasons")
         causes = tuple(cause for bits, cause in THROTTLE_CAUSES.items() if (reasons or 0) & bits)
         values = {
-            figures.POWER: None if milliwatts is None else milliwatts / 1000,
+            figures.POWER: milliwatts / 1000 if milliwatts else None,
             figures.LOAD: None if load is None else load.gpu / 100,
-            figures.MEMORY: getattr(self._ask("MemoryInfo"), "used", None),
+            figures.MEMORY: self._memory(),
             figures.CLOCK: self._ask("ClockInfo", SM_CLOCK),
             figures.TEMPERATURE: self._ask("Temperature", GPU_SENSOR),
             figures.THROTTLED: None if reasons is None else float(bool(causes)),
@@ -94,7 +104,8 @@ def watching(gpus: Sequence[Gpu], watched: Watched) -> Iterator[None]:
     try:
         pynvml.nvmlInit()
         cards = [Card(gpu) for gpu in gpus]
-    except pynvml.NVMLError:
+    except pynvml.NVMLError as error:
+        watched.findings.append(figures.no_power(f"NVML said {error}", "Make nvidia-smi work."))
         yield
         return
     over = threading.Event()
@@ -121,6 +132,8 @@ def watching(gpus: Sequence[Gpu], watched: Watched) -> Iterator[None]:
         strangers = {one for card in used for one in card.strangers | _alive(card.processes())}
         if strangers:
             watched.findings.append(figures.shared(", ".join(sorted(strangers))))
+        if used[0].readings and not watched.has_power:
+            watched.findings.append(NO_POWER)
         pynvml.nvmlShutdown()
 
 

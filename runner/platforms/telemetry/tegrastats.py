@@ -1,5 +1,6 @@
 """Readings from a Jetson's tegrastats, whose line differs by board, release and user."""
 
+import os
 import re
 import threading
 import time
@@ -14,10 +15,11 @@ from runner.platforms.telemetry.figures import Reading, Watched
 from runner.processes import lines_of
 from runner.record.result import Finding
 
-# The rails that add up to the board's power: Orin NX and Nano, Thor, AGX Orin, AGX Xavier.
-# Any others on the line are parts of these.
+# The rails that add up to the board's power: Orin NX and Nano, the first Nano, Thor, AGX Orin,
+# AGX Xavier. Any others on the line are parts of these.
 WHOLE_BOARD = (
     ("VDD_IN",),
+    ("POM_5V_IN",),
     ("VIN",),
     ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"),
     ("GPU", "CPU", "SOC", "CV", "VDDRQ", "SYS5V"),
@@ -31,7 +33,7 @@ GPU_LOAD_FILES = ("sys/devices/platform/gpu.0/load", "sys/devices/gpu.0/load")
 
 def parse(line: str) -> dict[str, float]:
     values: dict[str, float] = {}
-    rails = {name: int(now) for name, now in re.findall(r"\b([A-Z]\w*) (-?\d{1,9})mW", line)}
+    rails = {name: int(now) for name, now in re.findall(r"\b([A-Z]\w*) (-?\d{1,9})(?:mW|/)", line)}
     for parts in WHOLE_BOARD:
         if rails.keys() >= set(parts):
             values[figures.POWER] = sum(rails[part] for part in parts) / 1000
@@ -53,7 +55,8 @@ def parse(line: str) -> dict[str, float]:
 @contextmanager
 def watching(watched: Watched, root: Path = Path("/")) -> Iterator[None]:
     was_busy, events_before = _is_busy(root), _overcurrent_events(root)
-    command = ["tegrastats", "--interval", f"{figures.PERIOD_S * 1000:.0f}"]
+    # Into a pipe, its lines would come seconds late and many at once.
+    command = ["stdbuf", "-oL", "tegrastats", "--interval", f"{figures.PERIOD_S * 1000:.0f}"]
     with lines_of(command, with_tools()) as lines:
         reader = threading.Thread(target=_read, args=(lines, watched), daemon=True)
         reader.start()
@@ -65,7 +68,7 @@ def watching(watched: Watched, root: Path = Path("/")) -> Iterator[None]:
         watched.findings.append(figures.shared("it was busy before the workload started"))
     if _overcurrent_events(root) > events_before:
         watched.findings.append(figures.throttled("the board's over-current protection"))
-    if seconds > 2 and not any(figures.POWER in one.values for one in watched.readings):
+    if not watched.has_power and (watched.readings or seconds > 2):
         watched.findings.append(_no_power(bool(watched.readings)))
 
 
@@ -97,10 +100,16 @@ def _overcurrent_events(root: Path) -> int:
 
 
 def _no_power(has_lines: bool) -> Finding:
-    why = "printed no power rails" if has_lines else "is not installed, or printed nothing"
-    return Finding(
-        "power_not_measured",
-        "info",
-        f"Power and energy were not measured: tegrastats {why}.",
-        "On JetPack 5 only root may read the rails. In a container, mount /usr/bin/tegrastats.",
+    if not has_lines:
+        return figures.no_power(
+            "tegrastats is not installed, or printed nothing",
+            "Run `sudo apt install nvidia-l4t-tools`. If Runner itself is in a container, mount "
+            "/usr/bin/tegrastats there.",
+        )
+    return figures.no_power(
+        "tegrastats printed no rails that add up to the board's power",
+        "Run as root: on JetPack 5, no other user may read the rails."
+        if os.geteuid()
+        else "See that `tegrastats` shows VDD_IN, VIN or VDD_GPU_SOC; if not, the board has no "
+        "such sensor or its ina3221 driver is not loaded.",
     )
