@@ -59,8 +59,8 @@ class Export:
     def graph(self, start, end, **where):
         self.work("GRAPH_TRACE", "cudaGraphLaunch", start, end, **where)
 
-    def copy(self, start, end, size=8, pageable=False, **where):
-        kinds = {"copyKind": 1, "srcKind": 0 if pageable else 1, "dstKind": 2}
+    def copy(self, start, end, size=8, pageable=False, kind=1, **where):
+        kinds = {"copyKind": kind, "srcKind": 0 if pageable else 1, "dstKind": 2}
         self.work("MEMCPY", "cudaMemcpyAsync", start, end, bytes=size, **kinds, **where)
 
     def range(self, text, start, end, pid=1, tid=1, style=START_END):

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -13,8 +14,8 @@ from runner.record.result import Analysis, Finding, Result, Tables
 def main(arguments: list[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
     groups: list[list[Path]] = [options.files] if options.ranks else [[f] for f in options.files]
-    if options.ranks and any(map(reports.is_from_ncu, options.files)):
-        raise UsageError("--ranks joins Nsight Systems reports only.", "Leave it out.")
+    if options.ranks:
+        _check_ranks(options.files)
     folders = _out_folders(options.out, groups)
     reports.prepare_to_read(options)
 
@@ -51,6 +52,19 @@ def _parser() -> argparse.ArgumentParser:
     add("--ranks", action="store_true", help="analyse the files together, as ranks of one run")
     reports.add_nsys_options(parser)
     return parser
+
+
+def _check_ranks(files: list[Path]) -> None:
+    if any(map(reports.is_from_ncu, files)):
+        raise UsageError("--ranks joins Nsight Systems reports only.", "Leave it out.")
+    # `nsys stats` leaves an export beside each report, and `rank*` then names both.
+    seen: dict[str, Path] = {}
+    for file in files:
+        rank = re.sub(r"\.(nsys-rep|qdrep|qdstrm|sqlite)$", "", str(file.absolute()))
+        if rank in seen:
+            cause = f"{seen[rank]} and {file} are the same rank, which would count twice."
+            raise UsageError(cause, "Give one file for each rank.")
+        seen[rank] = file
 
 
 def _out_folders(out: Path | None, groups: list[list[Path]]) -> list[Path | None]:

@@ -73,6 +73,7 @@ def test_the_summary_gives_the_range_the_kernels_and_the_findings(analyze, nsys)
         ("a.qdstrm", lambda: b"\0" * 500, "is not an Nsight report"),
         ("a.sqlite", lambda: corpus(EXPORT).read_bytes()[:200_000], "truncated"),
         ("a.sqlite", lambda: corpus(EXPORT).read_bytes()[:50], "truncated"),
+        ("a.sqlite", lambda: bytes(4096) + corpus(EXPORT).read_bytes()[4096:], "was stopped"),
     ],
 )
 def test_a_bad_file_is_explained_and_the_next_is_still_read(
@@ -94,6 +95,15 @@ def test_other_databases_missing_files_and_folders(analyze, tmp_path):
     assert (done.returncode, done.stdout) == (1, "")
     for cause in ("not an export of Nsight Systems", "does not exist", "is not a file"):
         assert cause in done.stderr
+
+
+def test_a_failed_export_is_not_a_report_without_gpu_work(tmp_path):
+    export = Export()
+    export.add("ANALYSIS_FILE", id=1)
+    with pytest.raises(RunnerError, match="when it failed"):
+        export.analyse(tmp_path)
+    export.add("META_DATA_EXPORT", name="EXPORT_SCHEMA_VERSION")
+    assert export.analyse(tmp_path).findings[0].code == "no_gpu_activity"
 
 
 @pytest.mark.parametrize("cell", [None, "soon", 1.5])
@@ -197,6 +207,9 @@ def test_several_files_apart_or_as_ranks(analyze, tmp_path):
     assert together["metrics"]["gpu/kernel_launches"] == 2
     assert [row["report"] for row in together["tables"]["ranks"]] == ["a.sqlite", "b.sqlite"]
     assert "b.sqlite, GPU 0" in (tmp_path / "together/report.html").read_text()
+    done = analyze("a.nsys-rep", *files, "--ranks")
+    assert done.returncode == 2
+    assert "count twice" in done.stderr
 
 
 @pytest.mark.gpu

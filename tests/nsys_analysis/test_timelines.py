@@ -39,6 +39,33 @@ def test_idle_time_is_split_by_cause(tmp_path):
     assert causes == [5, 30, 7, 158, 50]
 
 
+def test_a_free_waits_only_while_the_gpu_works(tmp_path):
+    export = Export()
+    export.kernel(0, 100, launch=0)
+    export.call("cudaFree_v3020", 90, 900)
+    export.kernel(1000, 1100, launch=1000)
+    [gpu] = export.analyse(tmp_path).tables["gpus"]
+    assert (gpu["idle_sync_ns"], gpu["idle_cpu_ns"], gpu["sync_call"]) == (10, 890, "cudaFree")
+
+
+def test_waiting_for_the_slowest_gpu_is_not_cpu_work(tmp_path):
+    export = Export()
+    export.kernel(0, 10 * MS, launch=0, device=0)
+    export.kernel(0, 90 * MS, launch=0, device=1)
+    export.call("cudaDeviceSynchronize", 5, 90 * MS + US)
+    assert export.analyse(tmp_path).metrics["gpu/idle_cpu_time_s"] == 0
+
+
+def test_launches_with_no_kernels_are_not_an_idle_gpu(tmp_path):
+    export = Export()
+    export.copy(0, MS, launch=0)
+    export.call("cudaLaunchKernel_v7000", 2 * MS, 3 * MS)
+    export.copy(90 * MS, 91 * MS, launch=90 * MS)
+    [finding] = export.analyse(tmp_path).findings
+    assert finding.code == "no_gpu_activity"
+    assert "1 of the calls are launches" in finding.message
+
+
 def test_causes_that_were_not_traced_are_absent(tmp_path):
     export = Export()
     export.kernel(0, 100)
@@ -78,13 +105,14 @@ def test_a_process_without_marks_uses_anothers(tmp_path):
     assert by_name(export.analyse(tmp_path).tables["phases"], "gpu_ns")["step"] == 10
 
 
-def test_numbered_ranges_are_one_phase_and_very_many_steps_are_pooled(tmp_path):
+@pytest.mark.parametrize("label", ["iteration #", "iteration#", "Step#"])
+def test_numbered_ranges_are_one_phase_and_very_many_steps_are_pooled(tmp_path, label):
     export = Export()
     for step in range(2500):
-        export.range(f"iteration {step}", 100 * step, 100 * step + 99, style=PUSH_POP)
+        export.range(label.replace("#", str(step)), 100 * step, 100 * step + 99, style=PUSH_POP)
         export.kernel(100 * step + 5, 100 * step + 55, launch=100 * step)
     tables = export.analyse(tmp_path).tables
-    assert by_name(tables["phases"], "launches")["iteration #"] == 2500
+    assert by_name(tables["phases"], "launches")[label] == 2500
     assert len(tables["steps"]) <= 1000
     assert sum(row["launches"] for row in tables["steps"]) == 2500
 
@@ -103,6 +131,28 @@ def test_each_process_numbers_its_own_devices(tmp_path):
         export.kernel(0, 100, launch=0, pid=pid)
     gpus = export.analyse(tmp_path).tables["gpus"]
     assert [(row["gpu"], row["busy_ns"]) for row in gpus] == [(2, 100), (3, 100)]
+
+
+@pytest.mark.parametrize(("numbers", "name"), [((1, 0), "A40"), ((0, 0), "A100")])
+def test_an_old_export_numbers_the_devices_for_the_whole_machine(tmp_path, numbers, name):
+    export = Export()
+    for gpu, model in enumerate(("A100", "A40")):
+        export.add("TARGET_INFO_GPU", id=gpu, cuDevice=numbers[gpu], name=model)
+    export.kernel(0, 100, device=0)
+    assert export.analyse(tmp_path).provenance == {"profile.gpu": name}
+
+
+def test_a_phase_that_one_rank_lacks_is_still_counted_in_the_next(tmp_path):
+    reports = []
+    for rank, phase in enumerate(("backward", "forward", "backward")):
+        export = Export()
+        export.range("forward", 0, 100)
+        export.kernel(10, 20, launch=10)
+        export.range(phase, 100, 200)
+        export.kernel(110, 120, launch=110)
+        reports.append(export.write(tmp_path / f"rank{rank}.sqlite"))
+    phases = analyze_reports(reports, [], RunContext()).tables["phases"]
+    assert by_name(phases, "launches") == {"forward": 4, "backward": 2, "(outside all phases)": 0}
 
 
 def test_waiting_in_nccl_does_not_hide_a_slow_rank(tmp_path):
@@ -148,8 +198,37 @@ def test_launch_bound_unless_the_profiler_explains_the_gaps(tmp_path):
     assert codes(loop(200, 2 * US, 2 * US).analyse(tmp_path)) == []
 
 
+def test_tracing_each_kernel_of_a_graph_explains_small_gaps(tmp_path):
+    export = Export()
+    for start in range(0, 600 * US, 3 * US):
+        export.kernel(start, start + 2 * US, "ampere_sgemm_128x64_nn")
+    launch = export.call("cudaGraphLaunch", 0, 1)
+    for row in export.tables["CUPTI_ACTIVITY_KIND_KERNEL"]:
+        row["correlationId"] = launch
+    assert codes(export.analyse(tmp_path)) == []
+
+
+def test_tracing_a_process_does_not_explain_another_gpus_gaps(tmp_path):
+    export = Export()
+    for gpu in range(8):
+        for start in range(0, 1500 * US, 15 * US):
+            export.kernel(start, start + 5 * US, launch=start, pid=gpu, device=gpu)
+    assert "launch_bound" in codes(export.analyse(tmp_path))
+
+
 def test_waiting_on_synchronisation(tmp_path):
-    assert codes(loop(50, 500 * US, 300 * US, wait=True).analyse(tmp_path)) == ["waiting_on_sync"]
+    export = loop(50, 500 * US, 300 * US, wait=True)
+    export.call("cudaDeviceSynchronize", -900 * MS, 0)
+    [finding] = export.analyse(tmp_path).findings
+    assert finding.code == "waiting_on_sync"
+    assert "49 gaps, chiefly after cudaStreamSynchronize." in finding.message
+
+
+@pytest.mark.parametrize(("cause", "found"), [(2, ["unified_memory_migration"]), (1, [])])
+def test_a_program_that_prefetches_is_not_told_to(tmp_path, cause, found):
+    export = Export()
+    export.copy(0, 10 * MS, size=10**8, kind=11, migrationCause=cause)
+    assert codes(export.analyse(tmp_path)) == found
 
 
 @pytest.mark.parametrize(("hidden", "found"), [(False, ["pageable_copies"]), (True, [])])

@@ -34,7 +34,7 @@ def analyze_reports(
 
             profiles.append(profile_of(export, label, phase_names))
         # Ranks must agree on the phases, or their sums would not be whole.
-        phase_names = profiles[-1].phases.names or phase_names
+        phase_names = phase_names or profiles[-1].phases.names
 
     from runner.analysis.nsys.combine import combine
 

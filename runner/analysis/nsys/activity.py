@@ -1,11 +1,19 @@
 """When each GPU was busy, and why it was idle."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 
-from runner.analysis.nsys.arrays import Flags, Ints, distinct, running_total, sort_order
-from runner.analysis.nsys.cuda import NO_THREAD, Calls, Cuda, Work
+from runner.analysis.nsys.arrays import (
+    Flags,
+    Ints,
+    distinct,
+    running_total,
+    sort_order,
+    sums_by_code,
+)
+from runner.analysis.nsys.cuda import FREES, NO_THREAD, Calls, Cuda, Work, call_name
 from runner.analysis.nsys.intervals import Spans, union, union_with_openers
 from runner.record.result import Row
 
@@ -24,6 +32,16 @@ class GpuActivity:
     timeline: list[Row]
 
 
+@dataclass(frozen=True)
+class Blocked:
+    """Blocking calls in the order that they returned, and how long each waited for the GPU."""
+
+    returned: Ints
+    held: Ints
+    name: Ints
+    names: list[str]
+
+
 def activities(cuda: Cuda, overhead: Calls, window: Window, waits: Flags) -> list[GpuActivity]:
     """`waits` marks the names of communication kernels, which spin while a peer is late."""
     work = cuda.work
@@ -37,12 +55,13 @@ def activities(cuda: Cuda, overhead: Calls, window: Window, waits: Flags) -> lis
         rows = np.flatnonzero(mine) if len(gpus) > 1 else slice(None)
         busy, openers = union_with_openers(work.start[rows], work.end[rows])
         threads = distinct(work.launch.thread[rows])
+        pauses = np.isin(overhead.thread, threads)
         idle = _idle_causes(
             busy,
             work.launch.start[rows][openers],
             untraced[rows][openers],
-            _on_threads(cuda.blocking, threads),
-            _on_threads(overhead, threads),
+            _blocked(cuda, threads, busy, window),
+            union(overhead.start[pauses], overhead.end[pauses]),
             window,
         )
         del openers
@@ -60,7 +79,8 @@ def activities(cuda: Cuda, overhead: Calls, window: Window, waits: Flags) -> lis
             "idle_ns": window[1] - window[0] - busy.total,
             **idle,
         }
-        for name, flags in (("pageable", work.pageable), ("unified", work.unified)):
+        on_demand = work.unified & ~work.prefetched
+        for name, flags in (("pageable", work.pageable), ("unified", on_demand)):
             chosen = copies[flags[copies]]
             spans = _union_of(work, chosen + work.copies.start)
             hidden = int(computing.overlap(spans.start, spans.end).sum())
@@ -75,17 +95,25 @@ def _union_of(work: Work, rows: Flags | Ints) -> Spans:
     return union(work.start[rows], work.end[rows])
 
 
-def _on_threads(calls: Calls, threads: Ints) -> tuple[Ints, Ints]:
-    chosen = np.isin(calls.thread, threads)
-    return calls.start[chosen], calls.end[chosen]
+def _blocked(cuda: Cuda, threads: Ints, busy: Spans, window: Window) -> Blocked:
+    calls, names = cuda.blocking, [name for (name,) in cuda.api.keys]
+    rows = np.flatnonzero(np.isin(calls.thread, threads))
+    rows = rows[sort_order(calls.end[rows])]
+    # The wait for the slowest GPU returns after the window, and is why the others end it idle.
+    start, end = np.clip(calls.start[rows], *window), np.clip(calls.end[rows], *window)
+    held, name = end - start, cuda.blocking_name[rows]
+    # On an idle GPU a free waits for nothing: it is unmapping memory, or starting a library.
+    frees = np.array([bool(re.search(FREES, one)) for one in names], bool)[name]
+    held[frees] = busy.overlap(start[frees], end[frees])
+    return Blocked(end[held > 0], held[held > 0], name[held > 0], names)
 
 
 def _idle_causes(
     busy: Spans,
     launched: Ints,
     untraced: Flags,
-    blocking: tuple[Ints, Ints],
-    overhead: tuple[Ints, Ints],
+    blocked: Blocked,
+    profiler: Spans,
     window: Window,
 ) -> Row:
     """Splits every gap at the moment when the host began the call that ends it.
@@ -101,7 +129,6 @@ def _idle_causes(
     issued = np.append(launched, window[1])
     np.clip(issued, gap_start, gap_end, out=issued)
 
-    profiler = union(*overhead)
     latency = Spans(issued, gap_end)
     profiler_in_launches = int(latency.overlap(profiler.start, profiler.end).sum())
     launch = latency.total - profiler_in_launches
@@ -114,20 +141,22 @@ def _idle_causes(
     gap_start, issued, is_long = gap_start[late], issued[late], is_long[late]
     profiler_before = profiler.overlap(gap_start, issued)
     host = issued - gap_start - profiler_before
-    call_start, call_end = blocking
-    order = sort_order(call_end)
-    returned, held = call_end[order], running_total((call_end - call_start)[order])
-    first = np.searchsorted(returned, gap_start)
-    last = np.searchsorted(returned, issued, side="right")
+    held = running_total(blocked.held)
+    first = np.searchsorted(blocked.returned, gap_start)
+    last = np.searchsorted(blocked.returned, issued, side="right")
     sync = np.minimum(host, held[last] - held[first])
     cpu = host - sync
+    # A gap's wait is put down to the last call that returned in it.
+    waited = np.flatnonzero(sync)
+    by_call = sums_by_code(blocked.name[last[waited] - 1], sync[waited], len(blocked.names))
     return {
         "idle_launch_ns": launch,
         "idle_sync_ns": int(sync.sum()),
         "idle_cpu_ns": int(cpu.sum()),
         "idle_profiler_ns": profiler_in_launches + int(profiler_before.sum()),
         "idle_unknown_ns": unknown,
-        "sync_gaps": int(np.count_nonzero(sync)),
+        "sync_gaps": len(waited),
+        "sync_call": call_name(blocked.names[by_call.argmax()]) if len(waited) else None,
         "long_gaps": int(np.count_nonzero(cpu[is_long])),
         "long_gap_cpu_ns": int(cpu[is_long].sum()),
         "short_gap_ns": launch - long_launch + int(cpu[~is_long].sum()),

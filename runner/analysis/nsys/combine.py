@@ -9,7 +9,7 @@ from functools import cache
 from runner.analysis import kernel_names
 from runner.analysis.context import RunContext
 from runner.analysis.nsys import nvtx
-from runner.analysis.nsys.cuda import MEMSET_NAME
+from runner.analysis.nsys.cuda import MEMSET_NAME, call_name
 from runner.analysis.nsys.findings import findings
 from runner.analysis.nsys.phases import OUTSIDE, Phase
 from runner.analysis.nsys.profile import Profile
@@ -78,7 +78,7 @@ def _summaries(profiles: list[Profile]) -> Tables:
     with ThreadPoolExecutor(2) as pool:
         tables = dict(zip(SUMMARIES, pool.map(summary, SUMMARIES), strict=True))
     for row in tables["cuda_api"]:
-        row["name"] = re.sub(r"_v\d{4}$", "", row["name"])
+        row["name"] = call_name(row["name"])
     for row in tables["nvtx_projection"]:
         row["mean_level"] = row.pop("levels") / row["instances"]
         row["mean_children"] = row.pop("children") / row["instances"]

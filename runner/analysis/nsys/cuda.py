@@ -44,8 +44,10 @@ COPY_KINDS = (
 )
 HOST_TO_DEVICE, DEVICE_TO_HOST, FIRST_UNIFIED = 1, 2, 11
 PAGEABLE = 0
+PREFETCHED_BY_USER = 1
 # Calls that return only when the GPU has finished earlier work.
-BLOCKING_CALLS = r"Synchronize|^cu(da)?Memcpy(?!.*Async)|^cu(da|Mem)Free(Host)?(_v\d+)?$"
+FREES = r"^cu(da|Mem)Free(Host)?(_v\d+)?$"
+BLOCKING_CALLS = rf"Synchronize|^cu(da)?Memcpy(?!.*Async)|{FREES}"
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Work:
     # For the copies, and `bytes` for the memsets after them too.
     pageable: Flags
     unified: Flags
+    prefetched: Flags
     bytes: Ints
     kernels: slice
     graphs: slice
@@ -88,6 +91,8 @@ class Cuda:
     work: Work
     api: Samples
     blocking: Calls
+    # For each blocking call, its index among the keys of `api`.
+    blocking_name: Ints
     # How many API calls began while the GPU's work was under way.
     calls_during_work: int
 
@@ -128,7 +133,8 @@ def read_cuda(database: Database, aside: Executor) -> Cuda:
     pageable = downloads | ((copies["kind"] == HOST_TO_DEVICE) & (copies["source"] == PAGEABLE))
     unified = (copies["kind"] >= FIRST_UNIFIED) & (copies["kind"] < len(COPY_KINDS))
     sizes = np.concatenate([copies["bytes"], memsets["bytes"]])
-    work = Work(start, end, gpu, names, name, launch, pageable, unified, sizes, *slices)
+    prefetched = copies["cause"] == PREFETCHED_BY_USER
+    work = Work(start, end, gpu, names, name, launch, pageable, unified, prefetched, sizes, *slices)
 
     # A copy to pageable memory waits for the GPU even when it is asked not to.
     download_rows = launch_row[work.copies][downloads]
@@ -139,12 +145,18 @@ def read_cuda(database: Database, aside: Executor) -> Cuda:
         work,
         Samples([(one,) for one in call_names], codes, calls["duration"]),
         _calls_at(calls, np.flatnonzero(blocks)),
+        codes[blocks],
         int(during),
     )
 
 
+def call_name(versioned: str) -> str:
+    return re.sub(r"_v\d{4}$", "", versioned)
+
+
 def gpu_names(database: Database) -> dict[int, str]:
-    return dict(database.rows("TARGET_INFO_GPU", "id", "name"))
+    before_2021 = database.rows("TARGET_INFO_CUDA_GPU", "deviceId", "name")
+    return dict(database.rows("TARGET_INFO_GPU", "id", "name") or before_2021)
 
 
 def _read_work(database: Database, table: str) -> dict[str, Ints]:
@@ -164,6 +176,7 @@ def _read_work(database: Database, table: str) -> dict[str, Ints]:
         wanted["kind"] = ("copyKind", np.int64)
         wanted["source"] = (database.optional(table, "srcKind"), np.int64)
         wanted["target"] = (database.optional(table, "dstKind"), np.int64)
+        wanted["cause"] = (database.optional(table, "migrationCause"), np.int8)
     columns = database.columns(table, wanted)
     places = columns.pop("place")
     return columns | {"key": _keys(columns["key"], places), "gpu": _gpus(database, places)}
@@ -173,9 +186,12 @@ def _gpus(database: Database, places: Ints) -> Ints:
     """Each process numbers its devices from 0, whatever CUDA_VISIBLE_DEVICES has hidden."""
     devices = database.rows("TARGET_INFO_CUDA_DEVICE", "pid", "cudaId", "gpuId")
     physical = {(pid, device): gpu for pid, device, gpu in devices if gpu is not None}
+    # Older exports give only the machine's numbering, and the oldest put 0 for every GPU.
+    numbered = database.rows("TARGET_INFO_GPU", "cuDevice", "id")
+    usual = dict(numbered) if not physical and len(dict(numbered)) == len(numbered) else {}
     known = distinct(places)
     owners = [divmod(place, 1 << THREAD_BITS) for place in known.tolist()]
-    gpus = [physical.get((process & PROCESS_MASK, device), device) for process, device in owners]
+    gpus = [physical.get((pid & PROCESS_MASK, one), usual.get(one, one)) for pid, one in owners]
     return np.array(gpus, np.int32)[np.searchsorted(known, places)]
 
 

@@ -121,6 +121,14 @@ def unreadable(source: Path, cause: str, fix: str) -> RunnerError:
     return RunnerError(f"{source} {cause}", fix, "unreadable_report")
 
 
+def unfinished_export(source: Path) -> RunnerError:
+    return unreadable(
+        source,
+        "is what an export left behind when it failed or was stopped.",
+        "Give the report itself, or export it again with an nsys as new as its recorder.",
+    )
+
+
 def _checked_start(source: Path) -> bytes:
     """The file's first bytes. What no nsys could read is refused before one is looked for."""
     if not source.is_file():
@@ -139,6 +147,9 @@ def _checked_start(source: Path) -> bytes:
         raise unreadable(source, "is empty.", COPY_AGAIN)
     if start.startswith(GIT_LFS_START):
         raise unreadable(source, "is a Git LFS pointer, not the report.", "Run: git lfs pull")
+    # SQLite writes a database's first page last.
+    if suffix == ".sqlite" and not any(start):
+        raise unfinished_export(source)
     if start.startswith(REPORT_START):
         if end != REPORT_END and suffix != ".qdrep":
             raise unreadable(source, "is truncated: its end marker is missing.", COPY_AGAIN)
@@ -164,7 +175,7 @@ def _failure(program: Path, done: CompletedProcess[str]) -> str:
     said = done.stdout + done.stderr
     if re.search(r"missing required fields|[Vv]ersion (not supported|number is invalid)", said):
         return f"{program} does not know this version of the format."
-    lines = [line for line in said.splitlines() if line.strip() and "%" not in line]
+    lines = [one.strip() for one in said.splitlines() if re.search(r"\w", one) and "%" not in one]
     return f"{program} failed with exit code {done.returncode}: {' '.join(lines[-2:])[:300]}"
 
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from runner.analysis.context import RunContext
-from runner.analysis.nsys.cuda import BLOCKING_CALLS
 from runner.analysis.nsys.phases import OUTSIDE
 from runner.analysis.nsys.profile import Profile
 from runner.analysis.nsys.summaries import total
@@ -18,6 +17,7 @@ IDLE_SHARE, COPY_SHARE, GRAPH_SHARE = 0.15, 0.05, 0.05
 FEWEST_LAUNCHES = 100
 FEWEST_BYTES = 1_000_000
 IMBALANCE_RATIO = 1.1
+LAUNCH_CALLS = r"cu(da)?(Launch(Cooperative)?Kernel|GraphLaunch)"
 
 # A finding after the share of time that it is about.
 Ranked = Iterator[tuple[float, Finding]]
@@ -28,7 +28,7 @@ def findings(
 ) -> list[Finding]:
     ranked = [*_missing_work(profiles, tables, context)]
     if total(tables["gpus"], "busy_ns"):
-        ranked += _idleness(profiles, tables, metrics, context)
+        ranked += [] if _lost_launches(tables) else _idleness(profiles, tables, metrics, context)
         ranked += _copies(tables)
         ranked += _blind_spots(metrics)
         ranked += _imbalance(tables, metrics)
@@ -40,10 +40,22 @@ def _time(nanoseconds: float) -> str:
     return show(nanoseconds / 1e9, "s")
 
 
+def _gaps(count: int) -> str:
+    return f"{count:,} gap{'s' if count > 1 else ''}"
+
+
+def _lost_launches(tables: Tables) -> int:
+    """How many launches were made, if not one of them was recorded on the GPU."""
+    launches = [row for row in tables["cuda_api"] if re.match(LAUNCH_CALLS, row["name"])]
+    return 0 if tables["kernels"] or tables["graphs"] else total(launches, "calls")
+
+
 def _missing_work(profiles: list[Profile], tables: Tables, context: RunContext) -> Ranked:
     empty = [one.label for one in profiles if not one.gpus]
     computed = tables["kernels"] or tables["graphs"]
-    if context.expects_gpu is False or not (empty or (context.expects_gpu and not computed)):
+    lost = _lost_launches(tables)
+    missing = empty or lost or (context.expects_gpu and not computed)
+    if context.expects_gpu is False or not missing:
         return
     if computed:
         message = (
@@ -61,6 +73,12 @@ def _missing_work(profiles: list[Profile], tables: Tables, context: RunContext) 
         "capture was open while the work ran. nsys must run inside any container, and be no older "
         "than the CUDA driver. Start Python's workers with `spawn`: forked ones are not traced."
     )
+    if lost:
+        message += f" {lost:,} of the calls are launches: they failed, or their records were lost."
+        fix = (
+            "Check the launches for errors, such as a build for another GPU. If they ran, profile "
+            "with an nsys no older than the CUDA driver, and let the program exit by itself."
+        )
     severity: Severity = "error" if context.expects_gpu else "warning"
     yield 2, Finding("no_gpu_activity", severity, message, fix)
 
@@ -75,7 +93,7 @@ def _profiler_idle(profiles: list[Profile], tables: Tables, context: RunContext)
         return max(caused, recorded)
     # A whole command's ratio is not enough alone: all its overhead may lie in a short window.
     measured = window - window / (context.overhead_ratio or 1)
-    events = sum(one.traced_events * len(one.gpus) for one in profiles)
+    events = sum(one.traced_events for one in profiles)
     return max(measured, recorded + events * TRACING_ALLOWANCE_NS)
 
 
@@ -109,25 +127,24 @@ def _idleness(
             fix = f"Launch asynchronously, and synchronise less often. {fix}"
         yield share, Finding("launch_bound", "warning", message, fix)
     if (share := at_stake("idle_sync_ns")) >= IDLE_SHARE:
-        calls = [row for row in tables["cuda_api"] if re.search(BLOCKING_CALLS, row["name"])]
+        call = max(gpus, key=lambda row: row["idle_sync_ns"])["sync_call"]
         message = (
             f"{idle('idle_sync_ns')} because the host waited for results before it launched "
-            f"more, {total(gpus, 'sync_gaps'):,} times"
+            f"more, in {_gaps(total(gpus, 'sync_gaps'))}, chiefly after {call}."
         )
-        message += f"; it waited longest in {calls[0]['name']}." if calls else "."
         fix = (
             "Synchronise less often: keep results on the GPU (no `.item()` or `.cpu()` in the "
             "loop), and use asynchronous copies and launches."
         )
         yield share, Finding("waiting_on_sync", "warning", message, fix)
     if (share := at_stake("long_gap_cpu_ns")) >= IDLE_SHARE:
-        gaps = total(gpus, "long_gaps")
         message = (
             f"{idle('long_gap_cpu_ns')} while the CPU does other work, in "
-            f"{gaps:,} gap{'s' if gaps > 1 else ''} of 1 ms or more"
+            f"{_gaps(total(gpus, 'long_gaps'))} of 1 ms or more"
         )
         if holder := _phase_with_most(total(gpus, "idle_ns"), tables["phases"]):
-            message += f'; {_time(holder["idle_ns"])} of all idle time is in "{holder["name"]}"'
+            part = show(holder["idle_ns"] / total(gpus, "idle_ns"), "share")
+            message += f'; {part} of all idle time is in "{holder["name"]}"'
         fix = (
             "Overlap that work with the GPU's, as by prefetching data. If it is start-up or "
             "compilation, capture only the steady steps."
@@ -160,7 +177,7 @@ def _copies(tables: Tables) -> Ranked:
     time, size = total(gpus, "unified_ns"), total(gpus, "unified_bytes")
     if time >= COPY_SHARE * busy and size >= FEWEST_BYTES:
         message = (
-            f"Unified memory migrates {show(size, 'bytes')} between host and GPU, during "
+            f"Unified memory migrates {show(size, 'bytes')} on demand, during "
             f"{_time(time)}: {show(time / busy, 'share')} of the busy time."
         )
         fix = (

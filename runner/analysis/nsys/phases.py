@@ -18,8 +18,11 @@ OUTSIDE = "(outside all phases)"
 DRIVER_PHASES = (marks.WARMUP, marks.STEP, marks.PREFILL, marks.DECODE)
 # Ranges that a framework opens around each operator.
 OPERATORS = r"aten::|autograd::|torch::|c10d::|\w+Backward\d|.*, (op_id|seq) = \d"
-# Numbers that tell a phase's instances apart, as in "Batch 32" and "Decode num_seqs=4".
-COUNTERS = r"(?<=[ #=:\[(-])\d+\b|(?<=[a-z]_)\d+$"
+# Numbers that tell a phase's instances apart, as in "Batch 32", "iteration7" and "Decode seqs=4".
+COUNTERS = (
+    r"(?<=[ #=:\[(-])\d+\b|(?<=[a-z]_)\d+$"
+    r"|(?i:(?<=step|iter)|(?<=batch|epoch)|(?<=iteration))\d+\b"
+)
 STEP_NAMES = r"(?i)(train(ing)?[ _]|profiler)?(step|batch|iter|iteration)[ _#:=-]*"
 MOST_CANDIDATES, MOST_PHASES, MOST_STEP_ROWS = 48, 16, 1000
 # Of the GPU's time or of the window.

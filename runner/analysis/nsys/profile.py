@@ -1,17 +1,27 @@
 """Everything that is worked out from one report."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from runner.analysis import kernel_names
 from runner.analysis.nsys import nvtx
 from runner.analysis.nsys.activity import Window, activities
-from runner.analysis.nsys.arrays import factorize
-from runner.analysis.nsys.cuda import Calls, Work, gpu_names, read_cuda
+from runner.analysis.nsys.arrays import distinct, factorize
+from runner.analysis.nsys.cuda import (
+    NO_THREAD,
+    THREAD_BITS,
+    Calls,
+    Cuda,
+    Work,
+    gpu_names,
+    read_cuda,
+)
 from runner.analysis.nsys.database import Database, opened
-from runner.analysis.nsys.export import TABLES, Export, unreadable
+from runner.analysis.nsys.export import TABLES, Export, unfinished_export, unreadable
 from runner.analysis.nsys.phases import Phases, count_steps, find_phases, named
 from runner.analysis.nsys.sampling import sampled_activity
 from runner.analysis.nsys.summaries import Samples
@@ -28,7 +38,7 @@ class Profile:
     label: str
     samples: dict[str, Samples]
     steps: int
-    # CUDA calls and NVTX ranges within the window: each cost the profiler a little time.
+    # What the profiler spent a little time on within the window, once for each GPU that it held up.
     traced_events: int = 0
     gpus: list[Row] = field(default_factory=list)
     timeline: list[Row] = field(default_factory=list)
@@ -37,12 +47,7 @@ class Profile:
 
 def profile_of(export: Export, label: str, phase_names: list[str] | None) -> Profile:
     with opened(export.database, export.source) as database, ThreadPoolExecutor(2) as aside:
-        if not any(map(database.has, TABLES)):
-            raise unreadable(
-                export.source,
-                "is a SQLite database, but not an export of Nsight Systems.",
-                "Give the report itself, or what `nsys export --type sqlite` makes of it.",
-            )
+        _check_is_export(database, export.source)
         reading_ranges = aside.submit(nvtx.read_ranges, database)
         reading_os_calls = aside.submit(_os_calls, database)
         cuda = read_cuda(database, aside)
@@ -62,8 +67,7 @@ def profile_of(export: Export, label: str, phase_names: list[str] | None) -> Pro
                 figures = one.figures | sampled.get(one.gpu, {})
                 profile.gpus.append(place | {"name": names.get(one.gpu)} | figures)
                 profile.timeline += [place | row for row in one.timeline]
-            in_window = (ranges.start >= window[0]) & (ranges.start < window[1])
-            profile.traced_events = cuda.calls_during_work + int(in_window.sum())
+            profile.traced_events = _traced_events(cuda, ranges, window, len(gpus))
         memory = slice(work.copies.start, work.memsets.stop)
         profile.samples = {
             "kernels": work.samples(work.kernels),
@@ -85,6 +89,28 @@ def _window(work: Work, ranges: nvtx.Ranges) -> Window:
         int(ranges.start[steps].min(initial=work.start.min())),
         int(ranges.end[steps].max(initial=max(work.end.max(), work.start.max()))),
     )
+
+
+def _traced_events(cuda: Cuda, ranges: nvtx.Ranges, window: Window, gpus: int) -> int:
+    # One call launches a whole graph, whose kernels may each be traced.
+    events = max(cuda.calls_during_work, cuda.work.kernels.stop)
+    events += int(((ranges.start >= window[0]) & (ranges.start < window[1])).sum())
+    threads = distinct(cuda.work.launch.thread)
+    processes = len(distinct(threads[threads != NO_THREAD] >> THREAD_BITS))
+    return events * math.ceil(gpus / (processes or 1))
+
+
+def _check_is_export(database: Database, source: Path) -> None:
+    present = [table for table in TABLES if database.has(table)]
+    if not present:
+        raise unreadable(
+            source,
+            "is a SQLite database, but not an export of Nsight Systems.",
+            "Give the report itself, or what `nsys export --type sqlite` makes of it.",
+        )
+    finished = database.has("META_DATA_EXPORT") or database.has("EXPORT_META_DATA")
+    if present == ["StringIds"] and database.has("ANALYSIS_FILE") and not finished:
+        raise unfinished_export(source)
 
 
 def _os_calls(database: Database) -> Samples:
