@@ -131,6 +131,9 @@ class NsysProfile(Profile):
         trace = comma_separated(config.trace)
         output = str(folder.raw_reports / capture.name).replace("%", "%%")
         if self.site.ranks > 1:
+            if '"' in output:  # one rank is given a link instead, which other nodes would not see
+                cause = f"nsys crashes on the double quote in {folder.path}."
+                raise UsageError(cause, "Choose an output_dir without one.")
             output += f"-rank%q{{{RANK_VARIABLE}}}"
         options = {
             "--output": f"{output}.nsys-rep",

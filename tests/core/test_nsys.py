@@ -55,6 +55,13 @@ def test_the_end_of_a_duration_is_no_failure_and_no_timing(tmp_path, profile, sc
     assert processes_in(tmp_path) == []
 
 
+def test_ranks_are_refused_a_path_that_nsys_would_crash_on(tmp_path, nsys):
+    arguments = ["output_dir='a\"b'", "ranks.count=2", "ranks.path=env", f"profiler.path={nsys}"]
+    done = run_runner(*arguments, "--", "true", cwd=tmp_path)
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert "double quote" in done.stderr
+
+
 def test_a_crash_within_a_duration_is_still_a_failure(profile):
     done, result = profile("profiler.duration=60", "--", "sh", "-c", "kill -TERM $$")
     assert (done.returncode, codes(result)) == (1, ["workload_failed"])
