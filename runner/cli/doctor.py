@@ -10,6 +10,7 @@ from pathlib import Path
 from runner.config.composer import make_current
 from runner.config.invocation import Invocation
 from runner.errors import RunnerError
+from runner.platforms.doctor import disk, examine
 from runner.publish.checks import check_destinations
 from runner.publish.terminal import inert
 from runner.record.result import Finding, has_error
@@ -38,13 +39,8 @@ def main(arguments: list[str]) -> int:
     outputs = Path(config.options.output_dir).expanduser()
     with ThreadPoolExecutor(1) as pool:
         destinations = pool.submit(check_destinations, config.tracking, config.s3, outputs)
-        if config.platform.host:
-            findings = _on_the_host(request)
-        else:
-            from runner.platforms.doctor import examine
-
-            findings = examine(request, outputs)
-    findings += destinations.result()
+        findings = _on_the_host(request) if config.platform.host else examine(request)
+    findings += [disk("runs", outputs.absolute(), "output_dir"), *destinations.result()]
     if "--json" in own:
         status = "failed" if has_error(findings) else "ok"
         print(json.dumps({"status": status, "findings": list(map(asdict, findings))}))
@@ -58,11 +54,12 @@ def _on_the_host(request: Request) -> list[Finding]:
 
     try:
         with closing(connect(request)) as link:
-            link.start_agent(request.config.options.install)
-            answer = link.ask("doctor", packed=deliver(link, request)[0])
+            link.start_agent(request.config.options.install, only_looking=True)
+            answer = link.ask("doctor", packed=deliver(link, request))
     except RunnerError as error:
         return [Finding("host", "error", request.secrets.hide(error.cause), error.fix)]
-    reached = Finding("host", "info", f"{link.host} answers, and has the runner's copy.", "")
+    later = "" if link.has_runtime else " The first run copies the runner to its cache."
+    reached = Finding("host", "info", f"{link.host} answers.{later}", "")
     return [reached, *(Finding(**one) for one in answer["findings"])]
 
 

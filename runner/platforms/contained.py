@@ -55,7 +55,8 @@ class Contained:
             handing_over = []
             if container.leaves_roots_files(self.as_admin):
                 (mark := scratch / "started").touch()
-                handing_over = container.handing_over([self.run_folder, self.cwd, scratch], mark)
+                writable = [self.run_folder, self.cwd, model_cache(), scratch]
+                handing_over = container.handing_over(writable, mark)
             yield words + handing_over, lambda: container.first_process(name)
             container.remove(name)
             if handing_over and mark.exists():  # it was killed first

@@ -185,6 +185,8 @@ class Container:
         """Up to the command, which `env` starts. `variables` are NAME or NAME=VALUE."""
         words = [self.engine, "run", "--rm", f"--name={name}", "--pull=never", "--log-driver=none"]
         words += self._identity(as_admin) + self._gpus()
+        # Docker 28's own network needs an iptables table that JetPack's kernel lacks.
+        words += ["--network=host"] if self.machine.board and not self._is_podman else []
         # The engines' 64 MB is too little for NCCL and PyTorch's loaders. It is only a limit.
         words += ["--shm-size=16g", f"--env=HF_HUB_CACHE={model_cache()}"]
         words += [f"--env={variable}" for variable in variables]
@@ -227,7 +229,7 @@ class Container:
     def failure(self, output: str) -> RunnerError:
         said = output.lower()
         fix = f"Check that `{self.engine} run --rm {self.image} env` works."
-        if "permission denied" in said and "docker" in said:
+        if "permission denied while trying to connect" in said:
             fix = "Run `sudo usermod -aG docker $USER`, and log in again."
         elif "cdi" in said:
             fix = "Run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`."

@@ -35,19 +35,19 @@ def fine(code: str, message: str, next_step: str = "") -> Finding:
     return Finding(code, "info", message, next_step)
 
 
-def examine(request: Request, outputs: Path) -> list[Finding]:
-    """On the machine that would be measured, whose runs would go in `outputs`."""
+def examine(request: Request) -> list[Finding]:
+    """On the machine that would be measured."""
     try:
         doctor = Doctor(request, site_for(request.config, ask_index=False))
     except RunnerError as error:
-        findings = [_failed("machine", error), *_disk(outputs)]
+        findings = [_failed("machine", error)]
     else:
         with ThreadPoolExecutor(len(doctor.checks)) as pool:
             results = pool.map(_attempt, doctor.checks, doctor.checks.values())
             findings = [finding for result in results for finding in result]
-        findings += _disk(outputs)
         if doctor.site.on_gpu and request.config.profiler.profiles:
             findings += _attempt("trial", lambda: doctor.trial(findings))
+    findings.append(disk("the cache", cache_root(), "RUNNER_CACHE_DIR"))
     hide = request.secrets.hide
     return [Finding(one.code, one.severity, hide(one.message), hide(one.fix)) for one in findings]
 
@@ -251,15 +251,14 @@ class Doctor:
             yield Finding("trial", "warning", message, "Make one run, then ask again.")
 
 
-def _disk(outputs: Path) -> Findings:
-    for name, folder in (("runs", outputs.absolute()), ("the cache", cache_root())):
-        there = next(one for one in (folder, *folder.parents) if one.exists())
-        free = shutil.disk_usage(there).free
-        message = f"{show(free, 'bytes')} free for {name}, in {folder}."
-        fix = "Make room, or move it with output_dir or RUNNER_CACHE_DIR."
-        if not os.access(there, os.W_OK | os.X_OK) or not there.is_dir():
-            yield Finding("disk", "error", f"{there} is not a folder that you can write in.", fix)
-        elif free < ROOMY_BYTES:
-            yield Finding("disk", "error" if free < LEAST_BYTES else "warning", message, fix)
-        else:
-            yield fine("disk", message)
+def disk(name: str, folder: Path, setting: str) -> Finding:
+    there = next(filter(os.path.exists, (folder, *folder.parents)))
+    if not os.access(there, os.W_OK | os.X_OK) or not there.is_dir():
+        message = f"{there} is not a folder that you can write in."
+        return Finding("disk", "error", message, f"Move {name} with {setting}.")
+    free = shutil.disk_usage(there).free
+    message = f"{show(free, 'bytes')} free for {name}, in {folder}."
+    if free >= ROOMY_BYTES:
+        return fine("disk", message)
+    fix = f"Make room, or move {name} with {setting}."
+    return Finding("disk", "error" if free < LEAST_BYTES else "warning", message, fix)

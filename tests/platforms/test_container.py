@@ -52,9 +52,12 @@ def test_what_a_profiler_that_needs_root_leaves_is_the_users(engine, tmp_path, n
     (work := tmp_path / "work").mkdir()
     (work / "older").touch()
     words = [INSIDE, f"profiler.path={nsys}", "profiler.args=[--sample,none]", QUICK[-1]]
-    command = [sys.executable, "-c", AS_A_USER, *words, "--", "sh", "-c", "echo x >made"]
-    subprocess.run(command, cwd=work, env=os.environ | engine, check=True)
-    assert [(work / name).stat().st_uid for name in ("made", "older")] == [1234, 0]
+    making = "echo x >made; echo x >$HF_HUB_CACHE/model"
+    command = [sys.executable, "-c", AS_A_USER, *words, "--", "sh", "-c", making]
+    env = os.environ | engine | {"HF_HUB_CACHE": str(tmp_path / "hub")}
+    subprocess.run(command, cwd=work, env=env, check=True)
+    owners = [(work / name).stat().st_uid for name in ("made", "../hub/model", "older")]
+    assert owners == [1234, 1234, 0]
 
 
 def test_a_timeout_ends_the_container(engine, tmp_path):

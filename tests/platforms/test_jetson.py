@@ -197,7 +197,7 @@ def test_on_another_machine(tmp_path):
     plan = run_runner(*headline, *planned, cwd=tmp_path).stdout
     assert "mlc-llm==0.20.0 tvm==0.20.0" in plan and "2024.5.4/target-linux-tegra-armv8" in plan
     plan = run_runner(*headline, *planned, "platform.image=pinned", cwd=tmp_path).stdout
-    assert "docker run" in plan and "--runtime=nvidia" in plan
+    assert "docker run" in plan and "--runtime=nvidia" in plan and "--network=host" in plan
     assert "source=/opt/nvidia/nsight-systems/2024.5.4," in plan
     unknown = run_runner(*headline, "dry_run=true", "platform.jetpack=6.9", cwd=tmp_path)
     assert unknown.returncode == 2 and "no pins for JetPack 6.9" in unknown.stderr

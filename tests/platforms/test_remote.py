@@ -1,4 +1,7 @@
 import json
+import os
+import shutil
+import signal
 import subprocess
 import sys
 
@@ -63,6 +66,69 @@ def test_inputs_are_sent_once_and_follow_edits(board, tmp_path):
     (data / "a").write_text("c")
     (data / "b").unlink()
     assert listing() == (["data/a:c"], True)
+
+
+def test_the_host_gets_folders_as_they_are_but_no_hidden_keys(board, tmp_path):
+    for name in ("real/f", "d/set/f", "d/train/f", ".ssh/key", ".env", ".named", "out/old"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    for link, target in {"d/a": "../real", "d/train/b": "../../real", "d/loop": "."}.items():
+        (tmp_path / link).symlink_to(target)
+
+    def seen(*words):
+        listing = ["--", "sh", "-c", "find . -mindepth 1 -printf '%P%y '", *words]
+        done = run_runner(*QUICK, *listing, cwd=tmp_path, env=board.env)
+        assert done.returncode == 0, done.stdout + done.stderr
+        newest = max(run_folders(tmp_path), key=lambda one: one.read_result().started)
+        return set(newest.of_pass("timed-1").log.read_text().split())
+
+    assert {"outd", "d/a/ff", "d/train/b/ff", "d/setd"} <= seen("d", "out/new")
+    shutil.rmtree(tmp_path / "d")
+    (tmp_path / "d").touch()
+    assert seen(".", ".named") == {"df", "reald", "real/ff", "outd", "out/oldf", ".namedf"}
+
+
+def test_doctor_and_a_dry_run_leave_the_host_as_it_was(board, tmp_path):
+    def state():
+        files = board.cache.parents[2].rglob("*")
+        return {file: file.is_dir() or file.lstat().st_mtime_ns for file in files}
+
+    (tmp_path / "sent").write_text("before")
+    assert run_runner(*QUICK, "--", "cat", "sent", cwd=tmp_path, env=board.env).returncode == 0
+    os.truncate(rigs.script(tmp_path / "huge", ""), 1 << 30)
+    (tmp_path / "pins.yaml").write_text("{}")
+    before, words = state(), [*QUICK, "platform.pins=pins.yaml", "--", "./huge", "sent"]
+    done = run_runner("doctor", *words, cwd=tmp_path, env=board.env)
+    assert "command can run" in done.stdout and "Sending 1 file(s), 2 B" in done.stderr
+    plan = run_runner("dry_run=true", *words, cwd=tmp_path, env=board.env).stdout
+    assert "./huge sent" in plan and f"{board.cache}/inputs" in plan
+    assert state() == before
+
+
+def test_doctor_leaves_nothing_on_a_new_host(tmp_path, find_python):
+    with rigs.sshd(tmp_path, find_python("3.8"), {}) as new:
+        home = new.cache.parents[2]
+        before = sorted(home.rglob("*"))
+        done = run_runner("doctor", *QUICK, "--", "true", cwd=tmp_path, env=new.env)
+    assert "command can run" in done.stdout, done.stdout + done.stderr
+    assert sorted(home.rglob("*")) == before
+
+
+def test_two_runs_that_share_a_connection(board, tmp_path):
+    sharing = f"-oControlMaster=auto -oControlPath=/tmp/runner-ssh-{os.getpid()}"
+    real = shutil.which("ssh", path=board.env["PATH"])
+    rigs.script(tmp_path / "bin" / "ssh", f'exec {real} {sharing} "$@"')
+    env, runners = rigs.with_path(tmp_path / "bin"), []
+    for name in "ab":
+        file = tmp_path.with_name(f"{tmp_path.name}-{name}")
+        waiting = ["sh", "-c", f"touch {file}; while [ -e {file} ]; do sleep 0.05; done"]
+        runners.append(start_runner(*QUICK, "--", *waiting, cwd=tmp_path, env=env))
+        wait_until(file.exists)
+    file.with_name(f"{tmp_path.name}-a").unlink()
+    assert runners[0].wait(60) == 0
+    os.killpg(runners[1].pid, signal.SIGINT)
+    assert runners[1].wait(60) == 130, runners[1].stderr.read()
+    assert sorted(one.status() for one in run_folders(tmp_path)) == ["interrupted", "ok"]
 
 
 def test_an_offline_host_builds_its_environment_from_our_wheels(board, tmp_path):

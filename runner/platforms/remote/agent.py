@@ -48,17 +48,34 @@ class Agent:
         return {"names": [n for n, s in stamps.items() if not s or parcel.stamp(root / n) != s]}
 
     def take(self, mirror: str, names: list[str], roots: list[str]) -> Message:
-        """Of the files sent before, those that the user has since deleted go too."""
-        root, listing = Path(mirror), Path(f"{mirror}.json")
+        """Of those sent before, what the user has since deleted goes too. Folders end in /."""
+        root, listing, present = Path(mirror), Path(f"{mirror}.json"), set(names)
         sent = set(json.loads(listing.read_bytes())) if listing.exists() else set()
         under = tuple(f"{one}/" for one in roots)
-        deleted = {name for name in sent - set(names) if f"/{name}/".startswith(under)}
-        for name in deleted:
-            (root / name).unlink(missing_ok=True)
-        if (now_sent := sent - deleted | set(names)) != sent:
+        deleted = {
+            name
+            for name in sent - present
+            if f"/{name}/".startswith(under) or f"{name}/" in present
+        }
+        for name in sorted(deleted, reverse=True):
+            with suppress(OSError):  # a folder stays if a job has written in it
+                (os.rmdir if name.endswith("/") else os.unlink)(root / name)
+        if (now_sent := sent - deleted | present) != sent:
             write_json(listing, sorted(now_sent), indent=None)
+        for name in names:
+            if name.endswith("/"):
+                (root / name).mkdir(parents=True, exist_ok=True)
         for _ in self.wire.receive_files(root):
             pass
+        return {}
+
+    def fill_in(self, mirror: str, kept: str, stamps: dict[str, Any]) -> Message:
+        """What a spare mirror was not sent is a link to a run's copy, or else empty."""
+        for name, stamp in stamps.items():
+            if parcel.stamp(Path(kept, name)) == stamp:
+                Path(mirror, name).symlink_to(Path(kept, name))
+            else:
+                Path(mirror, name).touch(mode=stamp[2])
         return {}
 
     def check(self, run: str, packed: dict[str, Any]) -> Message:
@@ -68,7 +85,7 @@ class Agent:
     def doctor(self, packed: dict[str, Any]) -> Message:
         from runner.platforms.doctor import examine
 
-        findings = examine(parcel.unpack(packed), self.home)
+        findings = examine(parcel.unpack(packed))
         return {"findings": [asdict(finding) for finding in findings]}
 
     def start(self, run: str, in_steps: bool) -> Message:
@@ -182,12 +199,12 @@ def _run_detached(job: Job, log: int, waiting: int | None, wire: Wire) -> None:
         os._exit(0)
 
 
-def main(home: str) -> None:
+def main(home: str, spare: str) -> None:
     wire = Wire(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)
     agent = Agent(Path(home), wire)
     with suppress(EOFError, BrokenPipeError):
-        wire.send(home=home)
+        wire.send(folders=[home, spare])
         while True:
             arguments = wire.receive()
             try:

@@ -7,9 +7,10 @@ import shlex
 import shutil
 import uuid
 from collections.abc import Generator
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,9 @@ from runner.record.units import show
 from runner.recorder import Recorder, close
 from runner.request import Request
 
+# Checks read scripts and settings, and of weights and data only the names. The smallest go first.
+MOST_BYTES_FOR_A_LOOK = 64 << 20
+
 
 @dataclass(frozen=True)
 class Ticket:
@@ -43,28 +47,34 @@ class Ticket:
         return cls(**json.loads(ticket_file(folder).read_bytes()))
 
 
-def mirror_on(link: Link) -> str:
+def mirror_in(home: str) -> str:
     """A folder for each machine that sends files, since their paths may coincide."""
-    return f"{link.home}/inputs/{hashlib.sha256(platform.node().encode()).hexdigest()[:8]}"
+    return f"{home}/inputs/{hashlib.sha256(platform.node().encode()).hexdigest()[:8]}"
 
 
-def deliver(link: Link, request: Request, may_send: bool = True) -> tuple[dict[str, Any], int]:
-    """The packed request, and how many bytes of its inputs the host still lacks."""
-    mirror = mirror_on(link)
-    files = parcel.files(request.config, mirror)
+def deliver(link: Link, request: Request) -> dict[str, Any]:
+    """Sends the inputs that the host lacks, and returns the packed request."""
+    kept, mirror = mirror_in(link.home), mirror_in(link.spare or link.home)
+    files, folders = parcel.contents(request.config, mirror)
     stamps = {name: parcel.stamp(source) for name, source in files.items()}
-    missing = link.ask("missing", mirror=mirror, stamps=stamps)["names"]
-    size = sum((stamps[name] or [0])[0] for name in missing)
-    if not may_send and size:
-        return {}, size
-    if size:
-        progress.say(f"Sending {len(missing):,} file(s), {show(size, 'bytes')}, to {link.host}")
+    missing = link.ask("missing", mirror=kept, stamps=stamps)["names"]
+    sizes = {name: (stamps[name] or [0])[0] for name in missing}
+    if link.spare:
+        totals = zip(
+            sorted(sizes, key=sizes.__getitem__), accumulate(sorted(sizes.values())), strict=True
+        )
+        sizes = {name: sizes[name] for name, total in totals if total <= MOST_BYTES_FOR_A_LOOK}
+    if size := sum(sizes.values()):
+        progress.say(f"Sending {len(sizes):,} file(s), {show(size, 'bytes')}, to {link.host}")
     roots = list(map(str, parcel.roots(request.config)))
     with link.explained():
-        link.wire.send(request="take", mirror=mirror, names=list(files), roots=roots)
-        link.wire.send_files({name: files[name] for name in missing})
+        link.wire.send(request="take", mirror=mirror, names=[*files, *folders], roots=roots)
+        link.wire.send_files({name: files[name] for name in sizes})
     link.answer()
-    return parcel.pack(request, mirror), 0
+    if link.spare:
+        unsent = {name: stamp for name, stamp in stamps.items() if name not in sizes}
+        link.ask("fill_in", mirror=mirror, kept=kept, stamps=unsent)
+    return parcel.pack(request, mirror)
 
 
 def connect(request: Request) -> Link:
@@ -88,27 +98,23 @@ class RemoteJob:
 
     @cached_property
     def _link(self) -> Link:
-        link = connect(self.request)
-        if link.has_runtime or not self.request.config.options.dry_run:
-            link.start_agent(self.request.config.options.install)
+        link, options = connect(self.request), self.request.config.options
+        if link.has_runtime or not options.dry_run:
+            link.start_agent(options.install, only_looking=options.dry_run)
         return link
 
     @cached_property
     def _plan(self) -> str:
-        later = "The plan is made there, after that."
-        if not self._link.home:
-            return f"Would copy the runner to the cache on {self.host}. {later}"
-        packed, unsent = deliver(self._link, self.request, not self.request.config.options.dry_run)
-        if unsent:
-            return f"Would send {show(unsent, 'bytes')} of inputs to {self.host}. {later}"
-        plan = self._link.ask("check", run=self.ticket.run, packed=packed)["plan"]
+        link = self._link
+        if not link.home:
+            return f"Would copy the runner to the cache on {self.host}, and make the plan there."
+        plan = link.ask("check", run=self.ticket.run, packed=deliver(link, self.request))["plan"]
+        plan = plan.replace(link.spare or link.home, link.home)
         return f"On {self.host}, to be copied to {self.folder.path}:\n{plan}"
 
     def check(self) -> str:
-        plan = self._plan
-        if self.request.config.options.dry_run:
-            self._link.close()
-        return plan
+        with closing(self._link) if self.request.config.options.dry_run else nullcontext():
+            return self._plan
 
     def run(self) -> None:
         with working_on(self.folder.path):
@@ -206,13 +212,17 @@ def _download(link: Link, ticket: Ticket, folder: RunFolder, state: dict[str, An
         list(link.wire.receive_files(incoming.path))
     link.answer()
 
+    mirror = mirror_in(link.home)
+
     def as_here(text: str) -> str:
-        return text.replace(state["folder"], str(folder.path)).replace(mirror_on(link), "")
+        return text.replace(state["folder"], str(folder.path)).replace(mirror, "")
 
     config = yaml.safe_load(incoming.config.read_bytes())
     config["platform"]["host"] = ticket.host
     for section in ("workload", "platform"):
-        config[section] = json.loads(json.dumps(config[section]).replace(_in_json(link), ""))
+        config[section] = json.loads(
+            json.dumps(config[section]).replace(json.dumps(mirror)[1:-1], "")
+        )
     write_atomically(incoming.config, yaml.safe_dump(config, sort_keys=False))
     result = incoming.read_result()
     if state["running"]:
@@ -231,7 +241,3 @@ def _download(link: Link, ticket: Ticket, folder: RunFolder, state: dict[str, An
         shutil.rmtree(folder.path / path.name, ignore_errors=True)
         path.replace(folder.path / path.name)
     incoming.path.rmdir()
-
-
-def _in_json(link: Link) -> str:
-    return json.dumps(mirror_on(link))[1:-1]

@@ -19,19 +19,24 @@ SSH = ["ssh", "-T", "-oRemoteCommand=none", "-oServerAliveInterval=15", "-oServe
 SAY = f"echo {MARK.decode()}"
 # Scripts go to `sh` on its input, so the user's login shell never parses one.
 LOOK = f"""\
-home="${{RUNNER_CACHE_DIR:-${{XDG_CACHE_HOME:-$HOME/.cache}}/runner}}/remote"
-python=python3
+home="${{RUNNER_CACHE_DIR:-${{XDG_CACHE_HOME:-$HOME/.cache}}/runner}}/remote" spare=
 version=$(python3 -ISc 'import sys, ctypes, sqlite3, ssl; m = sys.version_info[1]
 print("3.%d" % m if 10 <= m <= 13 else "")' 2>/dev/null)
 runtime="$home/$runtime-$(uname -m)-$version"
 code="$home/$code"
-[ -n "$version" ] || python="$runtime/python/bin/python3"
 {SAY} "$(uname -s),$(uname -m),$(getconf GNU_LIBC_VERSION),$version,\
 $([ -d "$runtime" ] && echo runtime),$([ -d "$code" ] && echo code)"
 """
+# It stands in for `home` until the connection ends, on the same disk.
+SPARE = """\
+near=$home; until [ -d "$near" ]; do near=$(dirname "$near"); done
+spare=$(mktemp -d "$near/.runner.XXXXXX") || exit
+trap 'rm -rf "$spare"' EXIT; trap exit HUP PIPE TERM
+"""
 # A folder gets its name only once it is whole; if another run's copy came first, that one stays.
 UNPACK = """\
-{{ mkdir -p "$home" && chmod 700 "$home" && draft=$(mktemp -d "$home/draft.XXXXXX") || exit
+{{ to=${{spare:-$home}}; {part}="$to/${{{part}##*/}}"
+mkdir -p "$to" && chmod 700 "$to" && draft=$(mktemp -d "$to/draft.XXXXXX") || exit
 {say} ready
 head -c {size} | tar -xzmo -C "$draft" || {{ rm -rf "$draft"; exit 1; }}
 mv -T "$draft" "${part}" 2>/dev/null || rm -rf "$draft"
@@ -39,9 +44,22 @@ mv -T "$draft" "${part}" 2>/dev/null || rm -rf "$draft"
 """
 AGENT = (
     "import sys; sys.path[:0] = sys.argv[1:3]; "
-    "from runner.platforms.remote.agent import main; main(sys.argv[3])"
+    "from runner.platforms.remote.agent import main; main(*sys.argv[3:])"
 )
-START = f'exec "$python" -ISc {shlex.quote(AGENT)} "$code" "$runtime/site" "$home"\n'
+# What follows on the input is the agent's, so `exit` is on its line.
+START = f"""\
+[ -n "$version" ] && python=python3 || python="$runtime/python/bin/python3"
+"$python" ${{spare:+-B}} -ISc {shlex.quote(AGENT)} "$code" "$runtime/site" "$home" "$spare"; exit
+"""
+
+
+def _deaf_to_ctrl_c() -> None:
+    """ssh keeps the terminal for its questions, but must outlive Ctrl-C to pass it on.
+
+    On a shared connection (ControlMaster) it catches the signal even if that was ignored.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
 
 
 class ConnectionLost(RunnerError):
@@ -52,6 +70,8 @@ class Link:
     def __init__(self, host: str, copy: Copy) -> None:
         self.host = host
         self.copy = copy
+        # The agent's folders, once it has started.
+        self.home = self.spare = ""
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115  until `close`
         try:
             self._ssh = subprocess.Popen(
@@ -59,8 +79,7 @@ class Link:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._errors,
-                # It keeps the terminal for its questions, but must outlive Ctrl-C to pass it on.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN),
+                preexec_fn=_deaf_to_ctrl_c,
             )
         except FileNotFoundError:
             raise RunnerError("platform.host needs ssh.", "Install OpenSSH's client.") from None
@@ -71,20 +90,23 @@ class Link:
             *about, runtime, code = self.wire.line().decode().strip().split(",")
         self.target = Target(*about)
         self.has_runtime, self.has_code = bool(runtime), bool(code)
-        self.home = ""
 
-    def start_agent(self, may_download: bool = True) -> None:
+    def start_agent(self, may_download: bool = True, only_looking: bool = False) -> None:
+        """One that is only looking gets a spare folder for all that the host's cache lacks."""
         with self.explained("Could not start the runner on"):
+            if only_looking:
+                self.wire.write(SPARE.encode())
             if not self.has_runtime:
                 if not may_download:
                     cause = f"install=false, but {self.host} has no copy of the runner yet."
                     raise RunnerError(cause, "Run once without it.", "install_forbidden")
-                progress.say(f"Copying the runner to the cache on {self.host}, once")
+                stay = "until these checks end" if only_looking else "once"
+                progress.say(f"Copying the runner to {self.host}, {stay}")
                 self._put("runtime", lambda file: self.copy.pack_runtime(file, self.target))
             if not self.has_code:
                 self._put("code", self.copy.pack_code)
             self.wire.write(START.encode())
-            self.home = self.wire.receive()["home"]
+            self.home, self.spare = self.wire.receive()["folders"]
 
     def _put(self, part: str, pack: Callable[[IO[bytes]], None]) -> None:
         with tempfile.TemporaryFile() as archive:
@@ -132,9 +154,13 @@ class Link:
             raise
 
     def close(self) -> None:
+        """ssh ends by itself after the agent, unless others share its connection and need it."""
         with suppress(OSError):
             self.wire.outgoing.close()
-        self._ssh.terminate()
-        self._ssh.wait()
+        if not self.home:
+            self._ssh.terminate()
+            self._ssh.wait()
+        elif self.spare and not self.wire.incoming.closed:
+            self.wire.incoming.read()  # it ends once that folder is gone
         self.wire.incoming.close()
         self._errors.close()

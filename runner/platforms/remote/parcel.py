@@ -97,30 +97,37 @@ def roots(config: Config) -> list[Path]:
     return [*named_paths(config), *map(absolute, settings)]
 
 
-def files(config: Config, mirror: str) -> dict[str, Path | bytes]:
-    """By their names in the mirror."""
+def contents(config: Config, mirror: str) -> tuple[dict[str, Path | bytes], list[str]]:
+    """The files and the folders, by their names in the mirror."""
     found: dict[Path, Path | bytes] = {}
-    outputs = absolute(config.options.output_dir)
-    for root in filter(is_input, roots(config)):
+    named = roots(config)
+    # A word may name a file that the command is to write.
+    folders = {root.parent for root in named if os.path.isdir(root.parent)}
+    outputs = absolute(config.options.output_dir).resolve()
+    for root in filter(is_input, named):
         if root.is_file():
             found[root] = root
-        seen = {outputs.resolve()}
-        for folder, folders, names in os.walk(root, followlinks=True):
-            here = Path(folder)
-            seen.add(here.resolve())
-            folders[:] = [
-                one
-                for one in folders
-                if one not in NEVER_SENT and (here / one).resolve() not in seen
-            ]
+        for folder, inner, names in os.walk(root, followlinks=True):
+            folders.add(here := Path(folder))
+            if here in (Path.home(), Path.cwd()):  # where keys and tokens are kept
+                inner[:], names = ([x for x in one if x[0] != "."] for one in (inner, names))
+            inner[:] = [one for one in inner if _is_followed(here / one, outputs)]
             found |= {here / name: here / name for name in names if (here / name).is_file()}
-            if len(found) > MOST_FILES:
+            if len(found) + len(folders) > MOST_FILES:
                 raise UsageError(
                     f"{root} holds over {MOST_FILES:,} files, too many to send to the host.",
                     "Name a smaller folder, or copy it yourself and give its path on the host.",
                 )
     found |= {path: text.encode() for path, text in config.workload.moved_under(mirror).items()}
-    return {str(path.relative_to("/")): source for path, source in found.items()}
+    files = {str(path.relative_to("/")): source for path, source in found.items()}
+    return files, [f"{folder.relative_to('/')}/" for folder in folders]
+
+
+def _is_followed(folder: Path, outputs: Path) -> bool:
+    """Two links may lead to one folder, but none back to where it is."""
+    real = folder.resolve()
+    loops = folder.is_symlink() and any(above.resolve() == real for above in folder.parents)
+    return not (loops or real == outputs or folder.name in NEVER_SENT)
 
 
 def stamp(source: Path | bytes) -> list[int] | None:
