@@ -12,7 +12,7 @@ LONGEST_SHORT_NAME = 100
 # Functions that only run a template argument, which therefore names the work.
 WRAPPERS = (
     r"[Kk]ernel2?|device_kernel|\w*elementwise\w*kernel\w*|reduce_kernel"
-    r"|multi_tensor_apply_kernel|cuda_parallel_launch\w*|EigenMetaKernel"
+    r"|multi_tensor_apply_kernel|cuda_parallel_launch\w*|EigenMetaKernel|warp_specialized_kernel\w*"
 )
 # What such an argument looks like, the most telling first.
 WORK_IN_ARGUMENTS = (
@@ -30,20 +30,34 @@ DEEPMD = (
     r"|\b_fill_\w*cell\w*map|\b_build_loc_clist|\b_copy_coord\b|\b_phys2inter|\b_inter2phys"
 )
 # Searched in the lower-case words of a short name, joined by spaces. The first match decides.
-KINDS = {
-    "communication": r"nccl|nvshmem|\ball ?(reduce|gather)|reduce scatter|cross device reduce",
-    "attention": r"attention|attn|\bflash|mha\b|sdpa|paged kv|ragged kv|merge states?\b",
-    "convolution": r"\bconv\b|convol|fprop|[dw]grad|winograd|implicit gemm"
-    r"|\b[sh]?cudnn .*\bn[nt] v|\bim col\b|\bcol im\b",
-    "GEMM": r"gem[mv]|mat ?mul|mul mat|matrix (mul|vector)|nvjet|marlin|\b(b|add)?mm\b|\blinear\b"
-    r"|split ?k ?(reduce|kernel)|\bmyl .*\bfc\b",
-    "reduction": r"reduc|softmax|norm\b|\bbn\b|pool|\b(cum)?sum\b|\bmean?\b"
-    r"|argm(ax|in)|\biam(ax|in)|\btop [kp]\b|topk|sort|scan\b|\bloss\b|\bdot\b"
-    r"|\bnrm\b|\blse\b|triton (red|per)\b",
-    "element-wise": r"element ?wise|pointwise|triton (poi|for)\b|multi tensor apply|eigen meta"
-    r"|[gsr][ie]lu\b|dropout|\b(add|mul|multiply|scale?|axpy|cast|fill|copy|cat|myl|rope)\b"
-    r"|rotary|transpose|reshape|gather|scatter|\b(take|index)\b|embedding|upsample|nchw|nhwc",
-}
+KINDS = (
+    # These say what they are, and go on to name the operators that they were made from.
+    ("element-wise", r"^triton (poi|for)\b|elementwise kernel|^upsample"),
+    ("reduction", r"^triton (red|per)\b"),
+    ("communication", r"nccl|nvshmem|\ball ?(reduce|gather)|reduce scatter|cross device reduce"),
+    ("attention", r"attention|attn|\bflash|mha\b|sdpa|(paged|ragged|with) kv|merge states?\b"),
+    (
+        "convolution",
+        r"\b(de)?conv\b|convol|fprop|[dw]grad|winograd|implicit gemm|first layer"
+        r"|cudnn .*\b[nt][nt]\b|\bim col\b|\bcol im\b",
+    ),
+    (
+        "GEMM",
+        r"gem[mv](?!a)|mat ?mul|mul mat|matrix (mul|vector)|nvjet|marlin|\b(b|add)?mm\b|\blinear\b"
+        r"|split ?k ?(reduce|kernel)|\bmyl .*\bfc\b|^fused moe kernel",
+    ),
+    (
+        "reduction",
+        r"reduc|softmax|norm\b|\bbn\b|pool|\b(cum)?sum\b|\bmean?\b|argm(ax|in)|\biam(ax|in)"
+        r"|\btop [kp]\b|topk|sort|scan\b|\bloss\b|\bdot\b|\bnrm\b|\blse\b",
+    ),
+    (
+        "element-wise",
+        r"element ?wise|pointwise|eigen meta|multi tensor apply|[gsr][ie]lu\b|dropout|rotary"
+        r"|\b(add|mul|multiply|scale?|axpy|cast|fill|copy|cat|myl|rope|take|index)\b"
+        r"|transpose|reshape|gather|scatter|embedding|upsample|nchw|nhwc",
+    ),
+)
 OTHER = "other"
 
 # Each rule is searched in the name without its parameters. The first match decides.
@@ -51,41 +65,45 @@ TENSOR_CORE_RULES: tuple[tuple[Verdict, str], ...] = (
     # Helpers that carry the traits of the tensor-core kernel they follow or prepare.
     (
         "no",
-        r"^[^<]*(splitKreduce_kernel|xmma\w*::\S*split_k_kernel|execute_split_k_kernel"
-        r"|flash_fwd_splitkv_combine|flash_bwd_(dot_do_o|convert_d|clear_d)|MergeStates?Kernel"
-        r"|init_device_workspace)|flash::FlashAttn(FwdCombine|BwdPreprocess|BwdPostprocess)"
-        r"|reduction::kernel::ReduceSplitK",
+        r"^[^<]*(splitKreduce_kernel|init_device_workspace|MergeStates?Kernel"
+        r"|xmma[^<]*(split_k_kernel|segment_k_reduction|bn_stats::|helper_stage_)"
+        r"|flash_fwd_splitkv_combine|(flash|fmha)_bwd_(dot_do_o|convert_d|clear_d))"
+        r"|FlashAttn(FwdCombine|BwdPreprocess|BwdPostprocess)|reduction::kernel::ReduceSplitK",
     ),
     # NVIDIA's libraries and CUTLASS name the instruction, or the class of instructions.
-    ("no", r"cutlass\w*_simt_|xmma_\w*_(ffma|dfma|hfma2?|idp4a?)(_|\b)|warp::MmaSimt"),
+    ("no", r"cutlass\w*_simt_|xmma_\w*_(ffma|dfma|hfma2?|idp4a?|simt)(_|\b)|warp::MmaSimt"),
     (
         "yes",
         r"_[hsidcz](884|1684|1688|16816|16832|16864|8816|8832|161616)"
         r"(gemm|cudnn|fprop|dgrad|wgrad|_)|cutlass\w*_(bs|sp)?tensorop_|xmma\w*_tensor\d+x\d+x\d+"
         r"|Mma\w*TensorOp|OpClass(Wmma|Sparse|BlockScaled)?TensorOp|xmma\w*::\w+_[hid]g?mma_"
-        r"|\bSM\d+_(\d+x\d+x\d+_|MMA_)|GMMA::|Mainloop\w*[GU]mma|\bnvjet_"
-        r"|sm(9|1\d)\d_xmma_\w*_(bf16|f16|e[45]m[23]|i8|f32f32_tf32)\w*_(warpgroupsize|cgasize)",
+        r"|\bSM\d+_(\d+x\d+x\d+_|MMA_)|GMMA::|Mainloop\w*[GU]mma|\bnvjet_|^RNN_\w+_HMMA"
+        r"|sm(9|1\d)\d_xmma_\w*_(bf16|f16|e[45]m[23]|i8|tf32)\w*_(warpgroupsize|cgasize)"
+        r"|^(Volta|Turing|Ampere|sm\d+_xmma)_\w*_hmma_",
     ),
     # Attention and quantised GEMM libraries that are written for tensor cores alone.
     (
         "yes",
-        r"Flash_(fwd|bwd)_kernel_traits|flash::FlashAttn(Fwd|Bwd)|FMHA_kernel_traits|^fmha_v2_"
+        r"Flash_(fwd|bwd)_kernel_traits|FlashAttn(Fwd|Bwd)Sm\d|FMHA_kernel_traits|^fmha_v2_"
         r"|^fmhaSm\d+|fmha_cutlass[FB]_(b?f16\w*_sm[78]|f32\w*_sm8)|marlin\w*::Marlin\b"
         r"|cudnn_generated_\w*sdpa\w*_(fprop|bprop)|PrefillWith\w*KVCacheKernel",
     ),
     # A hand-written matrix product that names its MMA instruction.
     (
         "yes",
-        r"(?i)^(?![^<]*(init|conver|ref|check|verif|pack|reduc|no_?w?mma|without))"
+        r"(?i)^(?![^<]*(init|conver|ref|check|verif|pack|reduc|non?_?w?mma|without))"
         r"(?=[^<]*(gemm|matmul))[^<]*(wmma|wgmma|mma_m\d+n\d+k\d+)",
     ),
     # GEMM, convolution and attention kernels that libraries write for ordinary cores.
     (
         "no",
-        r"\b(trt_)?(maxwell|pascal|volta|turing|ampere|hopper)_(fp16_)?(sgemm|scudnn|g?cgemm)_"
-        r"|\b(maxwell|pascal|volta)_[dhz]gemm_|\bgemmSN_|\bgemmk1_kernel|\bgemv2[NT]_kernel"
-        r"|\bgemvx::|\bgemvNSP_kernel|\bmagma_sgemmEx|\bsgemm_largek_lds64|_convolve_sgemm"
-        r"|\b[dw]grad\w*_engine\b|DecodeWith(Paged)?KVCacheKernel|vllm::paged_attention_v[12]",
+        r"^(trt_|_5x_cudnn_)?(maxwell|pascal|volta|turing|ampere|hopper)_((fp|u?int)\w+_)?"
+        r"(g?[hsdciz]gemm|[hsi]cudnn)_\w*\d+x\d+\w*_[ntc][ntc](_|\b)"
+        r"|\bgemmSN_|\bgemmk1_kernel|\bgemv2[NT]_kernel|\bgemvx::|\bgemvNSP_kernel"
+        r"|\bmagma_[sh]gemm\w*Ex|\b[sdcz]gemm_largek|^sm[56]\d_xmma_|xmma_depthwise\w*_tiling"
+        r"|_convolve(Nd)?_(s|d|hh)gemm|^convolve_common_engine|\b[dw]grad\w*_engine(_NHWC)?\b"
+        r"|^cudnn::(cnn::\w*_direct_kernel|winograd_nonfused::)|^triton_poi_"
+        r"|DecodeWith(Paged)?KVCacheKernel\b|vllm::paged_attention_v[12]",
     ),
     (
         "unknown",
@@ -94,20 +112,23 @@ TENSOR_CORE_RULES: tuple[tuple[Verdict, str], ...] = (
     # Whole libraries and code generators, once their matrix products are set aside.
     (
         "no",
-        r"\bat::native::|\bat::cuda::|\bcub::|\bthrust::|\bEigen::internal::EigenMeta|LAMMPS_NS::"
+        r"\bat::native::|\bat::cuda::|^[^<]*\b(cub|thrust)::|\bEigen::internal::EigenMeta|LAMMPS_NS::"
         r"|^tensorflow::|^nccl|\bsoftmax_warp_(for|back)ward|\b(regular|vector)_fft"
         r"|\bcudnn::\S*(bn_|pooling|reduc|[sS]oftmax|nchw|nhwc|op_generic|[tT]ensor|activation)"
         r"|computeOffsetsKernel|cuInt8::n[ch]|^vllm::\w*(norm|act_and_mul|rotary|cache)"
-        r"|\brng_config<|^triton_(poi|red|per|for)_|^__myl_(?!\w*(Fc|Gem|Mat|Cor|Conv|Etc))"
-        r"|^nvkernel_|^\w+_\d+_gpu(__red)?$",
+        r"|\brng_config<|^triton_(red|per|for)_|^__myl_(?!\w*(Fc|Gem|Mat|Cor|Conv|Etc))"
+        r"|^nvkernel_|^\w+_\d+_gpu(__red)?$|^generatedNativePointwise|^genericReformat::",
     ),
 )
-CUBLAS_VECTOR_PARAMETERS = r"\bcublas(Axpy|Copy|Iam[ai][xn]|Dot|Scal|Nrm2|Asum|Swap|Ger|Gemv)"
-# A name made only of these words describes work that has no matrix product in it.
+# Types that only the ordinary kernels of cuBLAS and cuDNN take.
+PLAIN_PARAMETERS = r"\bcublas[A-Z]\w*Params|\bcudnn(Tensor\w*Struct|KernelDataType_t)"
+# A name made only of plain words, besides vague ones, describes work with no matrix product in it.
 PLAIN_WORDS = (
-    r"fused|kernel|vec|vector|vectorized|add|multiply|divide|subtract|silu|gelu|relu|rms|layer"
-    r"|norm|rope|split|reshape|transpose|take|gather|scatter|index|copy|cast|full|fill|argsort"
-    r"|dequantize|softmax|with|chunked|sum|probs|tir|kv|cache|append|elementwise"
+    r"add|divide|subtract|silu|gelu|relu|rms|norm|rope|reshape|transpose|take|gather|scatter"
+    r"|index|copy|cast|fill|argsort|dequantize|softmax|sum|probs|append|elementwise"
+)
+VAGUE_WORDS = (
+    r"fused|kernel|vec|vector|vectorized|multiply|layer|split|full|with|chunked|tir|kv|cache"
 )
 
 
@@ -133,7 +154,7 @@ def kind(full: str) -> str:
     if re.search(DEEPMD, _without_parameters(full), re.IGNORECASE):
         return "DeePMD"
     words = " ".join(_words(short_name(full)))
-    return next((name for name, pattern in KINDS.items() if re.search(pattern, words)), OTHER)
+    return next((name for name, pattern in KINDS if re.search(pattern, words)), OTHER)
 
 
 def uses_tensor_cores(full: str) -> Verdict:
@@ -142,10 +163,9 @@ def uses_tensor_cores(full: str) -> Verdict:
     for verdict, pattern in TENSOR_CORE_RULES:
         if re.search(pattern, name):
             return verdict
-    words = _words(short_name(full))
-    plain = all(re.fullmatch(PLAIN_WORDS, word) for word in words)
-    telling = set(words) - {"fused", "kernel", "vec", "vector", "vectorized"}
-    if (plain and telling) or re.search(CUBLAS_VECTOR_PARAMETERS, full) or kind(full) == "DeePMD":
+    words = [word for word in _words(short_name(full)) if not re.fullmatch(VAGUE_WORDS, word)]
+    plain = words and all(re.fullmatch(PLAIN_WORDS, word) for word in words)
+    if plain or re.search(PLAIN_PARAMETERS, full) or kind(full) == "DeePMD":
         return "no"
     return "unknown"
 
