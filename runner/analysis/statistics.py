@@ -56,6 +56,8 @@ def ratio_interval(a: Estimate, b: Estimate, family: int = 1) -> tuple[float, fl
     freedom = 1 / (
         (error_a / error) ** 4 / (a.processes - 1) + (error_b / error) ** 4 / (b.processes - 1)
     )
+    # Two or three values that happen to agree would otherwise borrow the larger side's freedom.
+    freedom = min(freedom, 2 * (min(a.processes, b.processes) - 1))
     factor = math.exp(min(_t_factor(freedom, FALSE_ALARM_RATE / family) * error, WIDEST_HALF_WIDTH))
     return ratio / factor, ratio * factor
 

@@ -220,6 +220,8 @@ def test_sweeps_over_the_same_values_are_compared_job_for_job(compare, make_swee
     assert [one["ratio"] for one in found["comparisons"]] == pytest.approx([0.8, 1])
     assert code == 1
     assert ["atoms=256" in one for one in found["gate"]["failures"]] == [True]
+    code, found = compare("after", "before")
+    assert (code, [one["status"] for one in found["runs"]].count("missing")) == (1, 1)
 
 
 def test_what_was_swept_is_no_surprise(compare, make_sweep):

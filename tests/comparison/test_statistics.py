@@ -1,4 +1,5 @@
 import math
+import random
 
 import pytest
 from hypothesis import given
@@ -24,10 +25,17 @@ def test_a_mean_has_the_student_interval():
 def test_a_ratio_has_welchs_interval():
     from scipy import stats
 
-    a, b = [1.0, 1.002, 0.999], [1.1, 1.104, 1.097, 1.101]
+    a, b = [1.0, 1.002, 0.999], [1.1, 1.104, 1.097]
     logs = stats.ttest_ind([*map(math.log, b)], [*map(math.log, a)], equal_var=False)
     expected = [math.exp(edge) for edge in logs.confidence_interval()]
     assert ratio_interval(estimate(a), estimate(b)) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("repeats", [(2, 10), (3, 10), (20, 2)])
+def test_unequal_repeats_raise_no_more_false_alarms(repeats):
+    chance = random.Random(0)
+    trials = ([[chance.gauss(1, 0.02) for _ in range(n)] for n in repeats] for _ in range(3000))
+    assert sum(judged(a, b).verdict in ("better", "worse") for a, b in trials) < 0.055 * 3000
 
 
 @pytest.mark.parametrize(

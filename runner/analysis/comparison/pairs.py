@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import chain
 
 from runner.analysis.comparison.attribution import TOTALS, Attribution, Basis, attribute, basis_of
 from runner.analysis.comparison.changes import Change, Rules, Verdict, change
@@ -75,9 +76,7 @@ class Comparison:
 def compare(groups: list[list[Side]], rules: Rules) -> Comparison:
     """A group is a sweep's jobs, or one run. The first holds the baseline."""
     matched = _job_for_job(groups) or _against_the_first(groups)
-    sides = list(
-        dict.fromkeys([*(one for group in groups for one in group), *(b for _, b in matched)])
-    )
+    sides = list(dict.fromkeys(chain(*groups, *matched)))
     _check_names(sides, rules)
     _name_apart(sides)
     family = sum(_has_spread(a) and _has_spread(b) for a, b in matched)
