@@ -47,7 +47,7 @@ def write_sweep(path: Path, jobs: int, model: RunFolder, analysis: RunFolder | N
         run = RunFolder(path / str(number))
         run.path.mkdir(parents=True)
         run.result.write_text(json.dumps(result.to_json()))
-        run.config.write_text(f"{config}size: {number}\n")
+        run.config.write_text(config.replace("workload:\n", f"workload:\n  size: {number}\n"))
         if analysis:
             (run.path / "tables.json").hardlink_to(analysis.path / "tables.json")
     SweepFolder(path).write(sweep)

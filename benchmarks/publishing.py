@@ -13,8 +13,6 @@ from pathlib import Path
 
 from timing import runner_command, side_by_side, time_command
 
-from runner.record.folder import runs_under
-
 ROOT = Path(__file__).resolve().parent.parent
 PLAIN = [sys.executable, ROOT.parent / "shared" / "bench" / "plain_hydra_mlflow.py"]
 ONCE = ("repeats=1", "profiler=none")
@@ -41,9 +39,10 @@ def overhead(cwd: Path) -> None:
 
 def store(cwd: Path) -> None:
     from records import copy_as_new_run
+    from support import only_run
 
     time_command(NO_OP, cwd)
-    (sample,) = runs_under(cwd / "outputs")
+    sample = only_run(cwd)
     sync, held = runner_command("sync"), 0
     for size in (100, 900, 1000):
         for number in range(held, size):
@@ -59,6 +58,7 @@ def store(cwd: Path) -> None:
 def upload(cwd: Path) -> None:
     from records import add_report
     from servers import BUCKET, MlflowServer, S3Server
+    from support import only_run
 
     for name in ("s3", "mlflow"):
         (cwd / name).mkdir()
@@ -66,8 +66,7 @@ def upload(cwd: Path) -> None:
     server = MlflowServer(cwd / "mlflow", s3)
     os.environ.update(s3.login())
     time_command(NO_OP, cwd)
-    (run,) = runs_under(cwd / "outputs")
-    report = add_report(run, "large.nsys-rep", 2000)
+    report = add_report(only_run(cwd), "large.nsys-rep", 2000)
     boto3 = f"import boto3; boto3.client('s3').upload_file('{report}', '{BUCKET}', 'plain')"
     try:
         s3.start()

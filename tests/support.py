@@ -1,6 +1,7 @@
 """Helpers that test modules import."""
 
 import asyncio
+import glob
 import os
 import re
 import socket
@@ -13,7 +14,7 @@ import psutil
 import pytest
 
 from runner.cache import build_once, cache_root
-from runner.record.folder import runs_under
+from runner.record.folder import RunFolder
 
 ROOT = Path(__file__).parent.parent
 CORPUS = ROOT.parent / "shared" / "corpus"
@@ -67,8 +68,12 @@ def run_runner(*arguments, cwd, env=None, timeout=900):
     return done
 
 
-def run_folders(cwd):
-    return list(runs_under(Path(cwd) / "outputs"))
+def run_folders(cwd, outputs="outputs"):
+    """Oldest first, without MLflow's copies."""
+    root = Path(cwd) / outputs
+    found = glob.glob("**/result.json", root_dir=root, recursive=True)
+    runs = [RunFolder((root / one).parent) for one in sorted(found) if "mlartifacts/" not in one]
+    return [run for run in runs if run.config.is_file()]
 
 
 def only_run(cwd):

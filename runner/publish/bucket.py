@@ -9,7 +9,6 @@ import os
 import re
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +23,9 @@ from runner.record.folder import RunFolder
 from runner.record.units import show
 
 if TYPE_CHECKING:
+    from multiprocessing.pool import ThreadPool
+
+    from boto3 import Session
     from mypy_boto3_s3 import S3Client
 
 PART_BYTES = 8 << 20
@@ -42,6 +44,7 @@ class Sent:
 
     uri: str
     edition: str
+    report_bytes: int = 0
     complete: bool = False
     files: list[str] = field(default_factory=list)
     # The multipart upload under way: its `key`, its `id`, and the `parts` that have arrived.
@@ -65,6 +68,8 @@ class Bucket:
 
     def upload(self, folder: Folder, address: str) -> None:
         """The last file, which says that the folder is whole, goes only after all the others."""
+        from multiprocessing.pool import ThreadPool
+
         client, sent = self.client, self._sent(folder, address)
         *first, last = folder.published_files()
         prefix = split_s3(address)[1]
@@ -80,17 +85,18 @@ class Bucket:
             client.put_object(Bucket=self.name, Key=key(file), ContentType=_kind(file), **body)
             sent.files.append(key(file))
 
-        pool = ThreadPoolExecutor(THREADS)
+        # Unlike an executor, it lets a failure or Ctrl-C leave the requests under way behind.
+        pool = ThreadPool(THREADS)
         try:
             missing = [file for file in first if key(file) not in sent.files]
             large = [file for file in missing if file.stat().st_size > PART_BYTES]
-            list(pool.map(put, [file for file in missing if file not in large]))
+            list(pool.imap_unordered(put, [file for file in missing if file not in large]))
             for file in large:
                 self._put_in_parts(file, key(file), sent, save, pool)
             put(last)
-            sent = Sent(sent.uri, sent.edition, complete=True)
+            sent = Sent(sent.uri, sent.edition, sent.report_bytes, complete=True)
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.terminate()
             save()
 
     def reach(self, seconds: float = FIRST_ANSWER_S) -> None:
@@ -121,25 +127,20 @@ class Bucket:
             request_checksum_calculation="when_required",
             s3={"payload_signing_enabled": False},  # the MD5 is signed instead
         )
-        client: S3Client = self._session.client("s3", config=config)
-        return client
+        return self._session.client("s3", config=config)
 
     @cached_property
-    def _session(self) -> Any:
-        import boto3
-
-        return boto3.Session()
+    def _session(self) -> "Session":
+        return impatient_session()
 
     def _sent(self, folder: Folder, address: str) -> Sent:
-        fresh, earlier = (
-            Sent(address, receipts.edition(folder)),
-            receipts.read(folder.receipt, "s3"),
-        )
+        fresh = Sent(address, receipts.edition(folder), receipts.report_bytes(folder))
+        earlier = receipts.read(folder.receipt, "s3")
         is_same = (earlier.get("uri"), earlier.get("edition")) == (fresh.uri, fresh.edition)
-        return Sent(**earlier) if is_same else fresh
+        return Sent(**earlier) if is_same and not receipts.has_grown(folder, earlier) else fresh
 
     def _put_in_parts(
-        self, file: Path, key: str, sent: Sent, save: Callable[[], None], pool: ThreadPoolExecutor
+        self, file: Path, key: str, sent: Sent, save: Callable[[], None], pool: "ThreadPool"
     ) -> None:
         from botocore.exceptions import ClientError
 
@@ -163,36 +164,47 @@ class Bucket:
         save()
 
     def _send_parts(
-        self, file: Path, upload: dict[str, Any], save: Callable[[], None], pool: ThreadPoolExecutor
+        self, file: Path, upload: dict[str, Any], save: Callable[[], None], pool: "ThreadPool"
     ) -> None:
         size, parts = file.stat().st_size, upload["parts"]
         part_size = max(PART_BYTES, math.ceil(size / MOST_PARTS))
         count = math.ceil(size / part_size)
         where = {"Bucket": self.name, "Key": upload["key"], "UploadId": upload["id"]}
 
-        def send(number: int) -> None:
+        def send(number: int) -> dict[str, Any]:
             with file.open("rb") as source:
                 body = _checksummed(os.pread(source.fileno(), part_size, (number - 1) * part_size))
             tag = self.client.upload_part(PartNumber=number, **where, **body)["ETag"]
-            parts.append({"PartNumber": number, "ETag": tag})
+            return {"PartNumber": number, "ETag": tag}
 
         activity = f"Uploading {file.name} ({show(size, 'bytes')}) to S3"
         progress.start(activity)
         missing = set(range(1, count + 1)) - {part["PartNumber"] for part in parts}
-        sending = [pool.submit(send, number) for number in sorted(missing)]
         saved = time.monotonic()
-        try:
-            for one in as_completed(sending):
-                one.result()
-                progress.show_for_now(f"{activity}: {len(parts) / count:.0%}")
-                if time.monotonic() - saved > SAVE_EVERY_S:
-                    save()
-                    saved = time.monotonic()
-        finally:
-            for one in sending:
-                one.cancel()
+        for arrived in pool.imap_unordered(send, sorted(missing)):
+            parts.append(arrived)
+            progress.show_for_now(f"{activity}: {len(parts) / count:.0%}")
+            if time.monotonic() - saved > SAVE_EVERY_S:
+                save()
+                saved = time.monotonic()
         in_order = sorted(parts, key=lambda part: part["PartNumber"])
         self.client.complete_multipart_upload(MultipartUpload={"Parts": in_order}, **where)
+
+
+def impatient_session() -> "Session":
+    """Its clients try again after a broken connection, but not after a silence."""
+    import boto3
+    import botocore.session
+    from botocore.config import Config
+
+    def give_up_if_silent(**attempt: Any) -> None:
+        if (error := attempt["caught_exception"]) and "timed out" in str(error.__context__):
+            raise TimeoutError(f"timed out: {error}")
+
+    core = botocore.session.get_session()
+    core.set_default_client_config(Config(connect_timeout=PATIENCE_S, read_timeout=PATIENCE_S))
+    core.register("needs-retry.s3", give_up_if_silent)
+    return boto3.Session(botocore_session=core)
 
 
 def _checksummed(data: bytes) -> dict[str, Any]:

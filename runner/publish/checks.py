@@ -1,19 +1,18 @@
 """Whether the destinations would take a run, found within a second and changing nothing."""
 
-import base64
 import os
 import sqlite3
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from runner.errors import RunnerError
 from runner.publish.bucket import Bucket
 from runner.publish.database import Database
 from runner.publish.destination import S3, Tracking, is_server, local_database, without_login
 from runner.publish.failures import explain
+from runner.publish.server import ANY_REQUEST, server_status
 from runner.publish.terminal import short_path
 from runner.record.result import Finding
 from runner.secrets import Secrets
@@ -62,38 +61,12 @@ def check_destinations(tracking: Tracking, s3: S3, output_dir: str | Path) -> li
     return findings
 
 
-def server_status(uri: str, request: str, seconds: float) -> tuple[int, str]:
-    """The status and the start of the answer to one GET, logged in as MLflow's client would be."""
-    import ssl
-    from urllib.error import HTTPError
-    from urllib.request import Request, urlopen
-
-    parts, setting = urlsplit(uri), os.environ.get
-    user = unquote(parts.username or "") or setting("MLFLOW_TRACKING_USERNAME")
-    password = unquote(parts.password or "") or setting("MLFLOW_TRACKING_PASSWORD", "")
-    asked = Request(f"{without_login(uri)}/api/2.0/mlflow/{request}")
-    if user:
-        login = base64.b64encode(f"{user}:{password}".encode()).decode()
-        asked.add_unredirected_header("Authorization", f"Basic {login}")
-    elif token := setting("MLFLOW_TRACKING_TOKEN"):
-        asked.add_unredirected_header("Authorization", f"Bearer {token}")
-    trust = None
-    if parts.scheme == "https":
-        trust = ssl.create_default_context(cafile=setting("MLFLOW_TRACKING_SERVER_CERT_PATH"))
-    try:
-        with urlopen(asked, timeout=seconds, context=trust) as answer:
-            return answer.status, answer.read(1000).decode(errors="replace")
-    except HTTPError as error:
-        with error:
-            return error.code, error.read(1000).decode(errors="replace")
-
-
 def _check_store(uri: str) -> str:
     if database := local_database(uri):
         return _check_database(Database(database))
     if not is_server(uri):
         return "is not checked before a run"
-    status, text = server_status(uri, "experiments/search?max_results=1", LIMIT_S)
+    status, text = server_status(uri, ANY_REQUEST, LIMIT_S)
     if status in (401, 403):
         raise PermissionError(f"it refused the login with error code {status}")
     if status != 200 or not text.lstrip().startswith("{"):

@@ -6,16 +6,17 @@ from pathlib import Path
 from runner.errors import RunnerError
 
 BACK = "Check the address, or wait until it is back"
+SILENT = (
+    "it did not answer in time",
+    "Wait until it is back, or give it more seconds in MLFLOW_HTTP_REQUEST_TIMEOUT",
+)
+TOO_LARGE = r"\b413 Client Error|error code 413|\(413\)|EntityTooLarge"
 # What an error's text holds; its cause in plain words, or None for the error's own; and the fix.
 KNOWN = (
     (r"Connection refused|Could not connect to the endpoint", "nothing answers there", BACK),
     (r"NameResolutionError|Name or service not known", "its name was not found", BACK),
     (r"unreachable|No route to host", "the network does not reach it", BACK),
-    (
-        r"API request to .*(timed out|timeout exception)",
-        "it did not answer in time",
-        "Wait until it is back, or give it more seconds in MLFLOW_HTTP_REQUEST_TIMEOUT",
-    ),
+    (r"API request to .*(timed out|timeout exception|in time)", *SILENT),
     (r"Invalid endpoint", None, "Set AWS_ENDPOINT_URL to http://HOST:PORT"),
     (r"timed out|(Connect|Read) timeout", "it did not answer in time", BACK),
     (r"Connection (was closed|aborted|reset|broken)|Broken pipe", "the connection broke", BACK),
@@ -39,6 +40,8 @@ KNOWN = (
         None,
         "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN",
     ),
+    (TOO_LARGE, "a file is too large for it", "Raise the upload limit of the server or its proxy"),
+    (r"No module named", None, "Install that package beside Runner"),
     (r"disk is full|No space left|quota exceeded", "the disk is full", "Free some space"),
     (r"database is locked", "database is locked", "Close the program that holds it open"),
     (r"readonly database|Read-only file|Permission denied", None, "Make that folder writable"),
@@ -61,6 +64,8 @@ def explain(error: BaseException) -> RunnerError:
 
 def is_about_folder(error: BaseException, folder: Path) -> bool:
     """Whether other folders may still get through to the same destination."""
+    if re.search(TOO_LARGE, str(error)):
+        return True
     if isinstance(error, OSError):
         return isinstance(error.filename, str) and Path(error.filename).is_relative_to(folder)
     if getattr(error, "error_code", None) == "INVALID_PARAMETER_VALUE":

@@ -16,7 +16,7 @@ from runner.publish.failures import explain, is_about_folder
 from runner.publish.links import compare_link, run_link
 from runner.publish.receipts import Folder
 from runner.publish.routes import note_origin
-from runner.publish.store import Store, settings
+from runner.publish.store import Store
 from runner.publish.terminal import inert, short_path
 from runner.record.folder import RunFolder
 from runner.record.locks import working_on
@@ -150,14 +150,14 @@ class Publisher:
         if self.store is None or tracking.is_in(run, self.store, as_job=sweep is not None):
             return False
         progress.show_for_now("Logging to MLflow ...")
-        with settings():
+        with self.store.in_use():
             tracking.publish(run, self.store, self._parent(sweep, self.store) if sweep else None)
         return True
 
     def _log_sweep(self, sweep: SweepFolder) -> bool:
         if self.store is None or tracking.is_in(sweep, self.store):
             return False
-        with settings():
+        with self.store.in_use():
             tracking.close_parent(sweep, self.store, self._parent(sweep, self.store))
         return True
 

@@ -46,6 +46,15 @@ def edition(folder: Folder) -> str:
     return digest.hexdigest()[:16]
 
 
+def report_bytes(folder: Folder) -> int:
+    return sum(file.stat().st_size for file in RunFolder(folder.path).reports.glob("*-rep"))
+
+
+def has_grown(folder: Folder, facts: dict[str, Any]) -> bool:
+    """As when a broken copy from a board is finished. Deleting a report changes nothing."""
+    return "report_bytes" in facts and report_bytes(folder) > facts["report_bytes"]
+
+
 def _parts(receipt: Path) -> dict[str, Any]:
     try:
         return _unsaved.get(receipt) or dict(json.loads(receipt.read_bytes()))

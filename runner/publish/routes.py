@@ -38,6 +38,14 @@ def store_for(folder: Folder, configured: str | None, made_on: str | None, defau
     return f"{SQLITE}{own or default}"
 
 
+def bucket_for(folder: Folder, configured: str | None) -> str | None:
+    """Where it last arrived, since `sync --s3` may have replaced a mistyped `s3.uri`."""
+    sent = receipts.read(folder.receipt, "s3")
+    if configured and sent.get("complete"):
+        return f"{sent['uri'].rsplit('/', 2)[0]}/"
+    return configured
+
+
 def local_store_of(folder: Folder) -> Path | None:
     """The one it was made for. That path means nothing once the folder has moved."""
     origin = receipts.read(folder.receipt, "origin")

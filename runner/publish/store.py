@@ -8,13 +8,17 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
+from http.client import HTTPException
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from runner import progress
+from runner.publish import receipts
+from runner.publish.bucket import impatient_session
 from runner.publish.database import Database
 from runner.publish.destination import is_server, local_database, without_login
+from runner.publish.server import server_status, watching
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -83,7 +87,7 @@ def _importing_little() -> Iterator[None]:
 
 
 class Store:
-    """Use its client inside `settings()`."""
+    """Use its client inside `in_use()`."""
 
     def __init__(self, uri: str, experiment: str = "runner") -> None:
         self.address = uri
@@ -103,6 +107,25 @@ class Store:
             with suppress(sqlite3.Error):
                 self._held = {held for (held,) in self.local.read(query)}
         return self.local is None or run_id in self._held
+
+    def has_forgotten(self, folders: list[receipts.Folder]) -> bool:
+        """Asks a server for the first and last that it was given: its database may be a new one."""
+        read = (receipts.read(one.receipt, "mlflow") for one in folders if self.server)
+        ids = [receipt["run"] for receipt in read if receipt.get("store") == self.name]
+        with suppress(OSError, HTTPException):
+            for run_id in dict.fromkeys(ids[:1] + ids[-1:]):
+                _, answer = server_status(self.uri, f"runs/get?run_id={run_id}", FIRST_ANSWER_S)
+                if "RESOURCE_DOES_NOT_EXIST" in answer:
+                    return True
+        return False
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        is_watched = self.server and TIMEOUT not in os.environ
+        if is_watched:
+            self.client  # noqa: B018  importing MLflow is not to be interrupted
+        with settings(), watching(self.uri) if is_watched else nullcontext():
+            yield
 
     @cached_property
     def client(self) -> "MlflowClient":
@@ -147,6 +170,10 @@ class Store:
     def put(self, run: "RunInfo", folder: Path, files: list[Path]) -> None:
         """Each file keeps its place in `folder` among the run's artifacts."""
         root = urlsplit(run.artifact_uri)
+        if root.scheme == "s3":
+            import boto3
+
+            boto3.DEFAULT_SESSION = impatient_session()  # which MLflow's client uses
         for file in files:
             place = file.relative_to(folder)
             if self.local and root.scheme in ("", "file"):

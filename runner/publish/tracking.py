@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 ID_TAG, EDITION_TAG, S3_TAG = "runner.id", "runner.edition", "runner.s3_uri"
 HEADLINE_TAG, PARENT_TAG = "runner.headline", "mlflow.parentRunId"
+REPORT_BYTES_TAG = "runner.report_bytes"
 MLFLOW_STATUS = {"ok": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 MOST_POINTS_IN_A_SERIES = 1000
 
@@ -34,6 +35,7 @@ def is_in(folder: Folder, store: Store, as_job: bool = False) -> bool:
     return (
         all(receipt.get(name) == fact for name, fact in wanted.items())
         and (not as_job or bool(receipt.get("parent")))
+        and not receipts.has_grown(folder, receipt)
         and store.holds(receipt["run"])
     )
 
@@ -45,7 +47,8 @@ def publish(folder: RunFolder, store: Store, parent_id: str | None = None) -> No
     points, facts = list(_points(folder, result)), _tags(folder, result)
     links = {name: to for name, to in ((PARENT_TAG, parent_id), (S3_TAG, receipt["s3"])) if to}
     tags = {legal_name(name): text[:8000] for name, text in facts.items()}
-    tags |= {EDITION_TAG: receipt["edition"], **links}
+    size = receipts.report_bytes(folder)
+    tags |= {EDITION_TAG: receipt["edition"], REPORT_BYTES_TAG: str(size), **links}
 
     def is_current(run: "Run") -> bool:
         # An early copy of a folder must not replace what the run went on to become.
@@ -58,6 +61,7 @@ def publish(folder: RunFolder, store: Store, parent_id: str | None = None) -> No
 
     if info.lifecycle_stage == "active":
         _set_missing(store, run, links)
+        held = int(run.data.tags.get(REPORT_BYTES_TAG, size))
         if info.end_time is None:
             client.log_batch(
                 info.run_id,
@@ -68,14 +72,18 @@ def publish(folder: RunFolder, store: Store, parent_id: str | None = None) -> No
             )
             store.put(info, folder.path, folder.published_files())
             client.set_terminated(info.run_id, MLFLOW_STATUS[result.status], ended)
+        elif run.data.tags.get(EDITION_TAG) == receipt["edition"] and size > held:
+            store.put(info, folder.path, folder.published_files())
+        _set_missing(store, run, {REPORT_BYTES_TAG: str(max(size, held))})
     where = store.server, info.experiment_id, info.run_id
-    write_receipt(folder.receipt, *where, parent=parent_id, **receipt)
+    write_receipt(folder.receipt, *where, parent=parent_id, report_bytes=size, **receipt)
 
 
 def open_parent(folder: SweepFolder, store: Store) -> str:
     tags = {"mlflow.source.name": "runner", "runner.folder": str(folder.path)}
     run = _find_or_create(store, folder.read(), tags, lambda _: True).info
-    write_receipt(folder.receipt, store.server, run.experiment_id, run.run_id)
+    name = None if store.local else store.name
+    write_receipt(folder.receipt, store.server, run.experiment_id, run.run_id, store=name)
     return str(run.run_id)
 
 

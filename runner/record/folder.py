@@ -5,13 +5,15 @@ import errno
 import io
 import json
 import os
+import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from runner.record.result import Result, Row, Status, Tables
+from runner.record.result import FORMAT, Result, Row, Status, Tables
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # The folder beside a local MLflow store that holds its artifacts.
@@ -19,31 +21,57 @@ MLFLOW_ARTIFACTS = "mlartifacts"
 # Room that a run sets aside, so that a pass can be recorded even if it filled the disk.
 RESERVE, RESERVE_BYTES = ".reserve", 10 << 20
 DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT)
+# What reading a damaged record raises.
+UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """A reader, or a power cut, sees the old file or the new one."""
-    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """On a full disk, it takes the room that the run set aside."""
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    try:
+        with replacing(path) as file:
+            file.write(data)
+    except OSError as error:
         reserves = [folder / RESERVE for folder in path.parents if (folder / RESERVE).exists()]
         if error.errno not in DISK_IS_FULL or not reserves:
-            raise OSError(error.errno, error.strerror, str(path)) from None
+            raise
         reserves[0].unlink()
         write_atomically(path, data)
 
 
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
     write_atomically(path, json.dumps(value, indent=indent, allow_nan=False) + "\n")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """A `result.json` or a `sweep.json`."""
+    stored = dict(json.loads(path.read_bytes()))
+    if stored["format"] > FORMAT:
+        raise ValueError("a later release wrote it. Upgrade Runner")
+    return stored
+
+
+def why_unreadable(error: Exception) -> str:
+    """Of an error that is one of UNREADABLE."""
+    return f"it has no {error}" if isinstance(error, KeyError) else str(error)
 
 
 def as_csv(rows: list[Row]) -> str:
@@ -167,16 +195,15 @@ class RunFolder(TableFolder):
         (self.path / RESERVE).unlink(missing_ok=True)
 
     def read_config(self) -> dict[str, Any]:
-        import yaml
-
-        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        return dict(yaml.load(self.config.read_bytes(), loader))
+        """Runs repeat most sections, which are parsed once and shared: do not change them."""
+        sections = re.split(rb"\n(?=\w)", self.config.read_bytes())
+        return {key: value for one in sections for key, value in _parsed(one + b"\n").items()}
 
     def write_result(self, result: Result) -> None:
         write_json(self.result, result.to_json())
 
     def read_result(self) -> Result:
-        return Result.from_json(json.loads(self.result.read_bytes()))
+        return Result.from_json(read_record(self.result))
 
     def in_the_way(self) -> list[Path]:
         """What a new run here would overwrite or delete."""
@@ -204,12 +231,11 @@ class RunFolder(TableFolder):
         return [file for file in files if os.path.realpath(file).startswith(inside)]
 
 
-def runs_under(path: Path) -> Iterator[RunFolder]:
-    """The run folders at or below `path`, oldest first, leaving out MLflow's copies."""
-    folder = RunFolder(path)
-    if folder.result.is_file() and folder.config.is_file():
-        yield folder
-    elif path.is_dir() and path.name != MLFLOW_ARTIFACTS:
-        for child in sorted(path.iterdir()):
-            if not child.is_symlink():
-                yield from runs_under(child)
+@lru_cache(maxsize=64)
+def _parsed(section: bytes) -> dict[str, Any]:
+    import yaml
+
+    try:
+        return dict(yaml.load(section, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {})
+    except yaml.YAMLError:
+        raise ValueError("its config is not YAML") from None

@@ -1,10 +1,11 @@
 """A sweep's folder: its list of jobs, a run folder for each, and their comparison."""
 
-import json
+import os
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from runner.record.folder import RunFolder, write_json
+from runner.record.folder import MLFLOW_ARTIFACTS, RunFolder, read_record, write_json
 from runner.record.result import FORMAT
 
 
@@ -64,13 +65,28 @@ class SweepFolder:
         """It has no result if the job has not started."""
         return RunFolder(self.path / job.folder)
 
+    def started_runs(self) -> list[RunFolder]:
+        return [run for run in map(self.of_job, self.read().jobs) if run.result.exists()]
+
     def write(self, sweep: Sweep) -> None:
         write_json(self.index, asdict(sweep))
 
     def read(self) -> Sweep:
-        stored = json.loads(self.index.read_bytes())
+        stored = read_record(self.index)
         return Sweep(**{**stored, "jobs": [SweepJob(**job) for job in stored["jobs"]]})
 
     def published_files(self) -> list[Path]:
         files = [self.comparison_json, self.comparison_markdown, self.comparison_page, self.index]
         return [file for file in files if file.is_file()]
+
+
+def folders_under(
+    path: Path, on_error: Callable[[OSError], None]
+) -> Iterator[RunFolder | SweepFolder]:
+    """Sweeps, and runs outside any sweep, oldest first. MLflow's copies are left out."""
+    for folder, children, files in os.walk(path, onerror=on_error):
+        run, sweep = RunFolder(Path(folder)), SweepFolder(Path(folder))
+        if sweep.index.name in files or {run.result.name, run.config.name} <= {*files}:
+            children.clear()
+            yield sweep if sweep.index.name in files else run
+        children[:] = sorted(one for one in children if one[0] != "." and one != MLFLOW_ARTIFACTS)

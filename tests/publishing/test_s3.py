@@ -155,6 +155,31 @@ def test_a_server_that_never_answers_is_given_up_in_seconds(new_run, s3, prefix,
     assert "did not answer in time" in done.stderr
 
 
+def test_a_server_that_freezes_in_mid_upload_is_asked_once(new_run, bucket, s3, monkeypatch):
+    monkeypatch.setattr("runner.publish.bucket.PATIENCE_S", 3)
+    run, sent = new_run(), []
+    add_report(run, "large.nsys-rep", 10)
+
+    def freeze(request, **_):
+        s3.signal(signal.SIGSTOP)
+        sent.append(request.url)
+
+    bucket.client.meta.events.register("before-send.s3.UploadPart", freeze)
+    try:
+        with pytest.raises(TimeoutError):
+            bucket.upload(run, bucket.address(run))
+    finally:
+        s3.signal(signal.SIGCONT)
+    assert len(sent) == len(set(sent)) == 2
+
+
+def test_a_run_sent_past_a_mistyped_bucket_is_done(tmp_path, s3, prefix):
+    words = [*ONCE, "tracking.enabled=false", "s3.uri=s3://my-buckte/", "--", "true"]
+    assert run_runner(*words, cwd=tmp_path, env=s3.login("admin")).returncode == 3
+    assert run_runner("sync", "--s3", prefix, cwd=tmp_path, env=s3.login()).returncode == 0
+    assert "Nothing to publish" in run_runner("sync", cwd=tmp_path, env=s3.login()).stdout
+
+
 @pytest.mark.parametrize(
     ("name", "role", "said"),
     [

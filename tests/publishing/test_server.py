@@ -1,8 +1,13 @@
 """Publishing to a real `mlflow server`."""
 
 import json
+import os
 import signal
+import threading
 import time
+from contextlib import closing
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from publishing.records import (
@@ -125,6 +130,75 @@ def test_a_server_that_never_answers_is_given_up_in_seconds(tmp_path, server, ne
     assert (done.returncode, time.monotonic() - started < 40) == (3, True)
     assert done.stderr.count("did not answer in time") == 1
     assert (finding.severity, "did not answer" in finding.message) == ("warning", True)
+
+
+def test_a_server_that_freezes_in_mid_upload_is_given_up_in_seconds(tmp_path, server, new_run):
+    report = add_report(new_run(), "large.nsys-rep", 0)
+    os.truncate(report, 10**9)  # which would earn it two minutes
+    before = set(server.artifacts.rglob("reports"))
+    syncing = start_runner("sync", "--uri", server.uri, cwd=tmp_path)
+    wait_until(lambda: set(server.artifacts.rglob("reports")) - before)
+    server.signal(signal.SIGSTOP)
+    try:
+        assert "did not answer in time" in syncing.communicate(timeout=40)[1]
+    finally:
+        server.signal(signal.SIGCONT)
+    assert syncing.returncode == 3
+
+
+def test_a_report_that_was_copied_late_is_published(tmp_path, server, s3, prefix, new_run):
+    run = new_run()
+    report = add_report(run, "late.nsys-rep", 1)
+    whole, words = report.read_bytes(), ["sync", "--uri", server.uri, "--s3", prefix]
+    for content in (whole[:1000], whole):
+        report.write_bytes(content)
+        assert run_runner(*words, cwd=tmp_path, env=s3.login()).returncode == 0
+    in_s3_once(run, s3)
+    info = in_mlflow_once(run, server.uri).info
+    kept = server.artifacts / info.experiment_id / info.run_id / "artifacts" / "reports"
+    assert (kept / report.name).read_bytes() == whole
+    report.unlink()
+    assert "Nothing to publish" in run_runner(*words, cwd=tmp_path, env=s3.login()).stdout
+
+
+def test_a_failed_sync_again_remembers_the_server(tmp_path, server, new_run):
+    new_run()
+    assert run_runner("sync", "--uri", server.uri, cwd=tmp_path).returncode == 0
+    down = f"http://127.0.0.1:{closed_port()}"
+    assert run_runner("sync", "--again", "--uri", down, cwd=tmp_path).returncode == 3
+    assert server.uri in run_runner("sync", cwd=tmp_path).stdout
+    assert not (tmp_path / "outputs" / "mlflow.db").exists()
+
+
+class ProxyWithALimit(BaseHTTPRequestHandler):
+    """As nginx is by default."""
+
+    def do_GET(self):
+        empty = b"0\r\n\r\n" if "Transfer-Encoding" in self.headers else b""  # an empty file
+        body = self.rfile.read(int(self.headers.get("Content-Length", len(empty))))
+        status, answer = 413, b"Request Entity Too Large"
+        if len(body) < 1 << 20:
+            with closing(HTTPConnection(self.server.behind)) as connection:
+                connection.request(self.command, self.path, body, dict(self.headers))
+                response = connection.getresponse()
+                status, answer = response.status, response.read()
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(answer)
+
+    do_POST = do_PUT = do_GET
+
+
+def test_a_report_that_is_too_large_holds_up_no_later_run(tmp_path, server, new_run):
+    add_report(new_run("outputs/a"), "large.nsys-rep", 2)
+    later = new_run("outputs/b")
+    with ThreadingHTTPServer(("127.0.0.1", 0), ProxyWithALimit) as proxy:
+        proxy.behind = server.uri.removeprefix("http://")
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        done = run_runner("sync", "--uri", f"http://127.0.0.1:{proxy.server_port}", cwd=tmp_path)
+        proxy.shutdown()
+    assert (done.returncode, "outputs/a: a file is too large" in done.stderr) == (3, True)
+    in_mlflow_once(later, server.uri)
 
 
 def test_a_server_that_has_lost_its_runs_gets_them_again(tmp_path, server, new_run):

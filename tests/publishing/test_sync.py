@@ -16,7 +16,7 @@ from support import (
     wait_until,
 )
 
-from runner.record.folder import RunFolder, runs_under
+from runner.record.folder import RunFolder
 
 
 def store_in(folder):
@@ -28,11 +28,11 @@ def test_a_sweep_from_another_machine_lands_beside_the_outputs_it_was_copied_to(
     board.mkdir()
     words = ["-m", *ONCE, "output_dir=far/away", f"tracking.uri=sqlite:///{board}/own.db"]
     run_runner(*words, "+size=1,2", "--", "true", cwd=board)
-    copied = shutil.copytree(board / "far" / "away", desk / "outputs" / "orin")
+    shutil.copytree(board / "far" / "away", desk / "outputs" / "orin")
     shutil.rmtree(board)
     done = run_runner("sync", "outputs/orin", cwd=desk)
     assert (done.returncode, "Logged 2 runs" in done.stdout) == (0, True)
-    jobs = [in_mlflow_once(run, store_in(desk / "outputs")) for run in runs_under(copied)]
+    jobs = [in_mlflow_once(run, store_in(desk / "outputs")) for run in run_folders(desk)]
     (parent,) = {job.data.tags["mlflow.parentRunId"] for job in jobs}
     client, runs = mlflow_runs(desk)
     assert (len(runs), client.get_run(parent).info.status) == (3, "FINISHED")
@@ -59,7 +59,7 @@ def test_damaged_folders_are_named_and_the_rest_published(tmp_path, new_run):
     runs["b"].config.write_text("- [")
     (runs["c"].of_pass("timed-1").path / "tables.json").write_text("{")
     runs["d"].result.write_text(
-        json.dumps(json.loads(runs["d"].result.read_text()) | {"format": 9})
+        json.dumps(json.loads(runs["d"].result.read_text()) | {"format": 2, "new": 1})
     )
     runs["e"].receipt.write_text("[")
     done = run_runner("sync", cwd=tmp_path)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from runner.analysis.comparison.sides import DAMAGED, Side
+from runner.analysis.comparison.sides import Side
+from runner.record.folder import UNREADABLE
 from runner.record.result import Row
 
 MOST_KERNELS, MOST_NEW_OR_GONE = 10, 5
@@ -87,7 +88,7 @@ def attribute(a: Side, b: Side, basis: Basis) -> Attribution:
         return Attribution(obstacle=basis.obstacle)
     try:
         of_a, of_b = _read_costs(a), _read_costs(b)
-    except DAMAGED:
+    except UNREADABLE:
         return Attribution(obstacle="a tables.json is missing or damaged")
     kernels = _shifts(of_a["kernels"], of_b["kernels"], basis.divisors)
     appeared = [one for one in kernels if one.presence == "appeared"]

@@ -6,21 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import yaml
-
 from runner.analysis.statistics import Estimate, estimates
 from runner.errors import RunnerError
-from runner.record.folder import RunFolder
-from runner.record.result import FORMAT, Result, Tables
+from runner.record.folder import UNREADABLE, RunFolder, why_unreadable
+from runner.record.result import Result, Tables
 from runner.record.sweep import Sweep, SweepFolder, SweepJob
 from runner.record.values import flattened
 
 # They say where a run is kept or whether it starts, and change no measurement.
-BOOKKEEPING = ("tracking", "s3", "output_dir", "install", "dry_run", "timeout", "resume")
+BOOKKEEPING = ("tracking", "s3", "output_dir", "install", "dry_run", "timeout")
 # What stands for the primary metric where nothing was timed.
 PROFILE_PRIMARIES = ("gpu/busy_time_s", "gpu/kernel_time_s")
-DAMAGED = (OSError, ValueError, KeyError, TypeError, AttributeError, yaml.YAMLError)
-YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(eq=False)
@@ -74,19 +70,17 @@ def side_of(result: Result, source: str) -> Side:
 
 def read_run(folder: RunFolder, source: str) -> Side:
     try:
-        result = folder.read_result()
-        if result.format > FORMAT:
-            raise ValueError("a newer Runner wrote it")
-        side = side_of(result, source)
+        side = side_of(folder.read_result(), source)
         # What `analyze --out` writes has no config.
         if folder.config.exists():
-            config = yaml.load(folder.config.read_bytes(), YAML_LOADER)
+            config = folder.read_config()
             kept = {key: value for key, value in config.items() if key not in BOOKKEEPING}
             side.config = _shared(flattened(kept))
-    except DAMAGED as error:
+    except UNREADABLE as error:
         if not folder.result.exists():
             return Side(source, source, "missing", "It has not run.")
-        return Side(source, source, "unreadable", f"Its record cannot be read: {_why(error)}")
+        problem = f"Its record cannot be read: {why_unreadable(error)}."
+        return Side(source, source, "unreadable", problem)
     side.folder, side.read_tables = folder, folder.read_tables
     return side
 
@@ -104,9 +98,9 @@ def read_index(folder: SweepFolder, source: str) -> Sweep:
         sweep = folder.read()
         if not sweep.jobs:
             raise ValueError("it is empty")
-    except DAMAGED as error:
+    except UNREADABLE as error:
         raise RunnerError(
-            f"The list of jobs of {source} cannot be read: {_why(error)}",
+            f"The list of jobs of {source} cannot be read: {why_unreadable(error)}.",
             "Copy the sweep again, or name its jobs one by one.",
         ) from None
     return sweep
@@ -127,7 +121,3 @@ def _shared(values: dict[str, Any]) -> dict[str, str]:
         )
         for key, value in values.items()
     }
-
-
-def _why(error: Exception) -> str:
-    return f"it has no {error}." if isinstance(error, KeyError) else f"{error}".partition("\n")[0]

@@ -1,7 +1,5 @@
 """A comparison's three files, and the table that closes a sweep."""
 
-import os
-
 from runner.analysis.comparison import Comparison, Rules, compare
 from runner.analysis.comparison.gate import Gate
 from runner.analysis.comparison.sides import read_sweep
@@ -10,7 +8,7 @@ from runner.publish.comparison.page import as_page
 from runner.publish.comparison.sections import View, view_of
 from runner.publish.comparison.text import as_markdown, for_terminal
 from runner.publish.terminal import short_path
-from runner.record.folder import write_atomically
+from runner.record.folder import replacing, write_atomically
 from runner.record.sweep import SweepFolder
 
 
@@ -29,7 +27,5 @@ def write_files(
     write_atomically(folder.comparison_markdown, as_markdown(view))
     write_atomically(folder.comparison_page, as_page(comparison, view))
     # It has every metric and kernel of every job, so it is written as it is made.
-    draft = folder.comparison_json.with_name(f".comparison.{os.getpid()}.draft")
-    with draft.open("w", encoding="utf-8") as file:
-        file.writelines(as_json(comparison, view.link, gate))
-    draft.replace(folder.comparison_json)
+    with replacing(folder.comparison_json) as file:
+        file.writelines(map(str.encode, as_json(comparison, view.link, gate)))

@@ -6,8 +6,9 @@ from urllib.parse import unquote, urlsplit
 
 from runner.analysis.comparison.sides import Side, as_job, read_index, read_run
 from runner.errors import RunnerError
+from runner.publish.failures import explain
 from runner.publish.links import write_receipt
-from runner.publish.store import Store, settings
+from runner.publish.store import Store
 from runner.record.folder import RunFolder
 from runner.record.sweep import SweepFolder
 
@@ -26,13 +27,13 @@ def read_stored(store: Store, run_id: str, scratch: Path) -> list[Side]:
             NAME_THE_STORE,
         )
     try:
-        with settings():
+        with store.in_use():
             return _read(store, run_id, scratch)
     except RunnerError:
         raise
     except Exception as error:  # MLflow passes on the errors of SQLAlchemy, requests and boto3
         cause = f"MLflow at {store.name} did not give run {run_id}"
-        raise RunnerError(f"{cause}: {str(error)[:500]}", NAME_THE_STORE) from None
+        raise RunnerError(f"{cause}: {explain(error).cause[:500]}.", NAME_THE_STORE) from None
 
 
 def _read(store: Store, run_id: str, scratch: Path) -> list[Side]:
