@@ -63,7 +63,7 @@ def pinned_environment(name: str, site: Site) -> Environment:
     python = folder / "bin" / "python"
     if python.is_symlink() and not python.exists():
         discard(folder)  # the Python that it was made from has been removed
-    size = f" (about {build.gigabytes:g} GB)" if build.gigabytes else ""
+    size = f" (about {build.gigabytes} GB)" if build.gigabytes else ""
     description = " ".join([*build.packages, *build.options, *build.index_options(site)]) + size
     if build.from_source:
         description += f", then {' '.join(build.from_source)} from source, with CUDA operators"
@@ -104,8 +104,11 @@ def _create(build: Build, folder: Path, site: Site) -> None:
     uv(["venv", "--no-project", "--allow-existing", "--python", build.python, str(folder)], {})
     uv([*install, *build.requirements(site)], {})
     if build.from_source:
-        values = {"packages": next(folder.glob("lib/*/site-packages")), "chip": chip_number(site)}
-        variables = {name: one.format(**values) for name, one in build.build_variables.items()}
+        packages = str(next(folder.glob("lib/*/site-packages")))
+        variables = {
+            name: value.replace("{chip}", chip_number(site)).replace("{packages}", packages)
+            for name, value in build.build_variables.items()
+        }
         sources = ["--no-binary=" + re.split(r"[^\w.-]", one)[0] for one in build.from_source]
         # uv's cache does not tell apart wheels that were built with other variables.
         uv([*install, "--no-cache", *sources, *build.from_source], variables)

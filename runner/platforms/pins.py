@@ -3,15 +3,22 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from runner.cache import cache_root, content_key
-from runner.errors import RunnerError, UsageError
+from runner.errors import RunnerError, UsageError, suggest
+from runner.platforms.jetson import PINS
 from runner.platforms.machine import dotted, parse_version
 from runner.platforms.platform import Site
 
 OWN_INTERPRETER = "install it yourself and set workload.python"
+SHAPES: dict[type, str] = {
+    str: "one value",
+    list: "a list of words, as in [a, b]",
+    dict: "a mapping, as in {A: b}",
+}
 
 
 @dataclass(frozen=True)
@@ -20,7 +27,7 @@ class Build:
 
     python: str
     packages: list[str]
-    gigabytes: float | None = None
+    gigabytes: str | None = None
     cuda: str | None = None
     options: list[str] = field(default_factory=list)
     index: str | None = None
@@ -31,10 +38,6 @@ class Build:
     build_variables: dict[str, str] = field(default_factory=dict)
     # Holds the same packages, for where they cannot be installed.
     image: str | None = None
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.python, str) and isinstance(self.packages, list)):
-            raise TypeError('python must be in quotes, as in "3.10", and packages a list')
 
     def folder(self, name: str, site: Site) -> Path:
         """The same from any index, so that an environment stays usable offline."""
@@ -73,14 +76,31 @@ def chip_number(site: Site) -> str:
     return "".join(str(part) for gpu in site.machine.gpus[:1] for part in gpu.capability)
 
 
+def _build(entry: Any) -> Build:
+    """Raises ValueError. All scalars are text, or Python 3.10 would be read as 3.1."""
+    if not (isinstance(entry, dict) and {"python", "packages"} <= entry.keys()):
+        raise ValueError("each environment is a list of builds, each with python and packages")
+    empty = vars(Build("", []))
+    for key, value in entry.items():
+        if key not in empty:
+            raise ValueError(f"there is no key {key}. {suggest(key, empty)}")
+        kind = str if empty[key] is None else type(empty[key])
+        parts = value.values() if isinstance(value, dict) else value
+        if not (isinstance(value, kind) and all(isinstance(part, str) for part in parts)):
+            raise ValueError(f"{key} must be {SHAPES[kind]}")
+    return Build(**{key: value for key, value in entry.items() if value not in ("null", "~")})
+
+
 def read_pins(site: Site) -> dict[str, list[Build]]:
     try:
-        pins = yaml.safe_load(site.pins.read_bytes()) if site.pins else {}
-        return {name: [Build(**entry) for entry in builds] for name, builds in pins.items()}
-    except (OSError, yaml.YAMLError, TypeError, AttributeError) as error:
+        pins = yaml.load(site.pins.read_bytes(), yaml.BaseLoader) if site.pins else {}
+        if not isinstance(pins, dict):
+            raise ValueError("it names no environments")
+        return {name: list(map(_build, builds)) for name, builds in pins.items()}
+    except (OSError, yaml.YAMLError, ValueError) as error:
         raise UsageError(
             f"Could not read the pins in {site.pins}: {error}",
-            "Start from a copy of conf/platform/pins/x86.yaml.",
+            f"Start from a copy of a file in {PINS}.",
         ) from None
 
 
@@ -90,7 +110,7 @@ def build_for(name: str, site: Site) -> Build:
     board, driver = site.machine.board, site.machine.cuda or ()
     for build in builds:
         # A board's pins are for its own JetPack, and its CUDA builds run on its CPU too.
-        if board or (build.cuda and site.on_gpu and parse_version(str(build.cuda)) <= driver):
+        if board or (build.cuda and site.on_gpu and parse_version(build.cuda) <= driver):
             return build
         if not build.cuda and not site.on_gpu:
             return build

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from platforms.rigs import script, with_path
 from support import corpus, run_runner
 
+from runner.errors import UsageError
 from runner.platforms import jetson
 from runner.platforms.environments import pinned_environment
 from runner.platforms.machine import parse_version
@@ -167,6 +168,32 @@ def test_each_jetpack_has_matching_pins(jetpack):
         assert f"r{jetpack.l4t[0]}" in mlc.image and mlc.index.startswith("https://")
     deepmd = next(name for name in pins if name.startswith("deepmd"))
     assert "with CUDA operators" in pinned_environment(deepmd, site).install.description
+
+
+def own_pins(tmp_path, text):
+    (tmp_path / "pins.yaml").write_text(text)
+    return read_pins(Platform(name="auto", pins=str(tmp_path / "pins.yaml")).site("cpu"))
+
+
+def test_a_users_pins_need_no_quotes(tmp_path):
+    text = "\ufeffx:\r\n- {python: 3.10, cuda: null, packages: [a], build_variables: {B: 1}}\r\n"
+    (build,) = own_pins(tmp_path, text)["x"]
+    assert (build.python, build.cuda, build.build_variables) == ("3.10", None, {"B": "1"})
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("", "names no environments"),
+        ("x: {python: 3, packages: [a]}", "a list of builds"),
+        ("x: [{python: 3, packages: [a], options: --pre}]", "options must be a list"),
+        ("x: [{python: 3, packages: [a: 1]}]", "packages must be a list of words"),
+        ("x: [{python: 3, packages: [a], imag: b}]", "Did you mean image"),
+    ],
+)
+def test_a_mistake_in_the_pins_is_named(tmp_path, text, said):
+    with pytest.raises(UsageError, match=said):
+        own_pins(tmp_path, text)
 
 
 def test_a_source_build_sees_the_framework_and_the_chip(tmp_path, monkeypatch):
