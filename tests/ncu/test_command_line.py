@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -12,6 +13,7 @@ from support import ROOT, corpus
 from runner.analysis.context import RunContext
 from runner.analysis.ncu import analyze_file, names
 from runner.errors import RunnerError, UsageError
+from runner.platforms.container import Container
 from runner.platforms.machine import Gpu, Machine
 from runner.platforms.platform import Site
 from runner.processes import scratch_folder, supervise
@@ -190,6 +192,18 @@ def test_under_sudo_the_workload_has_the_users_environment_and_leaves_them_its_f
     assert (work / "made/file").read_text() == "/home/user /users/bin:/bin\n"
     assert {path.lstat().st_uid for path in work.rglob("*")} == {user}
     assert outside.stat().st_uid == tmp_path.stat().st_uid
+
+
+def test_with_a_container_only_the_questions_to_the_hosts_ncu_use_sudo(ncu, tmp_path, sudo):
+    asked = tmp_path / "asked"
+    sudo.write_text(f'#!/bin/sh\nshift\necho "$@" >> {asked}\nexec "$@"\n')
+    machine = Machine("aarch64", (Gpu("GPU-0", *GPUS["ga10b"]),))
+    container = Container("image", machine)
+    vars(container)["is_rootless"] = False
+    site = replace(Site(machine, True, None, {}), container=container)
+    profile = Ncu(path=str(ncu), sudo=True).check(Marked(command="true"), site)
+    assert str(sudo) not in profile.prefix(profile.captures[0], RunFolder(tmp_path))
+    assert "--query-metrics" in asked.read_text()
 
 
 def test_a_sudo_that_wants_a_password_is_found_out_first(ncu, sudo):

@@ -4,7 +4,7 @@ import pytest
 from support import corpus
 
 from runner.analysis.context import RunContext
-from runner.analysis.ncu import analyze_file
+from runner.analysis.ncu import analyze_file, read_profile, runs
 from runner.errors import RunnerError
 from runner.record.metrics import METRICS
 
@@ -29,6 +29,11 @@ METRIC_OF = {
 
 def analysed(name, **context):
     return analyze_file(corpus(f"ncu/{name}"), RunContext(**context))
+
+
+def as_a_step(name, **context):
+    run = RunContext(**context)
+    return runs.whole(read_profile(corpus(f"ncu/{name}"), run), run)
 
 
 def expected():
@@ -91,7 +96,7 @@ def test_tensor_cores_are_told_apart_with_the_pipe_counter_alone():
 
 
 def test_uncounted_tensor_work_leaves_no_total():
-    wmma = analysed("orin_wmma_2048_full.ncu-rep", steps=1, unprofiled_step_time_s=0.02)
+    wmma = as_a_step("orin_wmma_2048_full.ncu-rep", steps=1, unprofiled_step_time_s=0.02)
     assert wmma.metrics["tensor_core/time_share"] == 1
     assert not {"flops/total", "flops/achieved_per_s", "flops/per_byte"} & set(wmma.metrics)
     assert "tensor-core" in finding(wmma, "counters_missing").message
@@ -121,14 +126,14 @@ def test_hoppers_tensor_ceiling_is_the_dense_one():
 
 def test_achieved_rate_uses_the_unprofiled_step_time():
     name = "t4_wmma_4096_full.ncu-rep"
-    assert "flops/achieved_per_s" not in analysed(name, steps=2).metrics
-    metrics = analysed(name, steps=2, unprofiled_step_time_s=0.5).metrics
+    assert "flops/achieved_per_s" not in as_a_step(name, steps=2).metrics
+    metrics = as_a_step(name, steps=2, unprofiled_step_time_s=0.5).metrics
     assert metrics["flops/per_step"] == 4096**3
     assert metrics["flops/achieved_per_s"] == 2 * 4096**3
 
 
 def test_a_failed_launch_is_named_and_leaves_no_rate():
-    failed = analysed("h800_flash_failed_launch.ncu-rep", steps=1, unprofiled_step_time_s=1)
+    failed = as_a_step("h800_flash_failed_launch.ncu-rep", steps=1, unprofiled_step_time_s=1)
     assert "flash_fwd_kernel" in finding(failed, "failed_launches").message
     assert "flops/achieved_per_s" not in failed.metrics
 

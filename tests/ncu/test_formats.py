@@ -74,6 +74,12 @@ def test_a_failed_launch_in_an_export(ncu, tmp_path, options):
     assert_same_totals(path, report, [*TOTALS[:2], "gpu/failed_launches"])
 
 
+def test_an_export_that_misses_a_tensor_gemms_work_has_no_total(ncu, tmp_path):
+    raw = exported(ncu, "ncu/orin_wmma_2048_full.ncu-rep", "--page raw")
+    for text in (raw, raw.replace("__half", "Item").replace("hgemm", "gemm")):
+        assert "flops/total" not in metrics_of(written(tmp_path, text))
+
+
 def test_output_of_the_program_around_the_table(raw, tmp_path):
     text = f'\ufeff==PROF== Connected\nsay "hi\n42\n{raw}42\nloss, 0.5\n==PROF== Disconnected\n'
     assert_same_totals(written(tmp_path, text.replace("\n", "\r\n")), T4)
@@ -96,6 +102,15 @@ def test_the_guis_units_in_brackets(raw, tmp_path, one_column_a_launch):
 
 def test_exports_appended_to_one_file_add_up(raw, tmp_path):
     assert metrics_of(written(tmp_path, raw * 2))["flops/tensor"] == 2 * 2 * 4096**3
+
+
+@pytest.mark.parametrize(
+    ("unit", "cell", "ns"),
+    [("us", "1.952", 1952), ("msecond", "1,952", 1_952_000), ("nsecond", "1,952", 1952)],
+)
+def test_three_decimals_as_a_spreadsheet_saves_them(tmp_path, unit, cell, ns):
+    text = f"ID;Kernel Name;gpu__time_duration.sum\n;;{unit}\n0;a;{cell}\n"
+    assert metrics_of(written(tmp_path, text))["gpu/kernel_time_s"] == ns / 1e9
 
 
 def test_counters_that_the_user_named_are_listed_by_kernel():
@@ -134,10 +149,13 @@ def test_a_large_report_is_read_in_slices(tmp_path):
     assert metrics_of(long)["flops/tensor"] == 10 * 2 * 4096**3
 
 
-def test_details_cut_at_the_end_of_a_line_are_refused(tmp_path):
-    lines = corpus("ncu/gpt2_attention_details.csv").read_text().splitlines(keepends=True)
+@pytest.mark.parametrize(
+    ("name", "lost"), [("gpt2_attention_details.csv", 40), ("clima_details_thousands.csv", 12)]
+)
+def test_details_cut_at_the_end_of_a_line_are_refused(tmp_path, name, lost):
+    lines = corpus(f"ncu/{name}").read_text().splitlines(keepends=True)
     with pytest.raises(RunnerError, match="truncated"):
-        metrics_of(written(tmp_path, "".join(lines[:-40])))
+        metrics_of(written(tmp_path, "".join(lines[:-lost])))
 
 
 @pytest.mark.parametrize(
@@ -148,6 +166,7 @@ def test_details_cut_at_the_end_of_a_line_are_refused(tmp_path):
         (b"NVR\0\2\0\0\0\x08\7" + bytes(4096), "damaged"),
         (b"name,time\nfoo,1\n", "neither"),
         (bytes(range(256)), "neither"),
+        (b"ID,Kernel Name,Metric Name,Metric Value\n0,a,Ipc,1\n1,a,Ipc,2\n", "none of the count"),
         (b"ID,Kernel Name,Colour\n0,foo,red\n", "none of the counters"),
         (b"ID,Kernel Name,gpu__time_duration.sum\n,,us\n0,foo,soon\n", "line 3.*'soon'"),
         (b"ID,Kernel Name,gpu__time_duration.sum\n0,foo,12\n", "line 2.*unit ''"),
@@ -165,7 +184,7 @@ def test_other_files_are_refused_with_the_reason(tmp_path, content, message):
 def test_numbers_in_any_locale(numbers, marks):
     printed = [f"{n:,}" if isinstance(n, int) else f"{n:,.2f}" for n in numbers]
     cells = [csv_cells.bare(text.translate(str.maketrans(",.", marks))) for text in printed]
-    mark = csv_cells.decimal_mark(cells)
+    mark = csv_cells.decimal_mark((cell, "byte") for cell in cells)
     assert [csv_cells.number(cell, mark) for cell in cells] == numbers
 
 

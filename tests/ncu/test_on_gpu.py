@@ -65,7 +65,8 @@ def uses_tensor_cores(dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_ncu_counts_the_products_of_every_thread(python, tmp_path, dtype):
     metrics = profiled(python, tmp_path, dtype, "profiler=ncu").read_result().metrics
-    assert metrics["flops/per_step"] == pytest.approx(PRODUCTS * 2 * N**3, rel=0.03)
+    # cuBLAS pads to its tiles, which on Hopper need not divide N. A lost product is a quarter.
+    assert 0.999 < metrics["flops/per_step"] / (PRODUCTS * 2 * N**3) < 1.2
     assert metrics["flops/fp64"] == 0
     assert metrics["tensor_core/time_share"] == pytest.approx(uses_tensor_cores(dtype), abs=0.1)
     assert 0.1 < metrics["flops/peak_share"] <= 1

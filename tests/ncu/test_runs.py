@@ -90,10 +90,21 @@ def test_a_step_is_counted_and_divided_by_its_unprofiled_time(rig):
     assert "roofline.svg" in [one.path for one in client.list_artifacts(run.info.run_id)]
 
 
-def test_the_drivers_marks_reach_ncu(rig):
-    mark = "from runner.drivers.nvtx import Nvtx; n = Nvtx(); print(n.start('a') != n.start('b'))"
-    rig.run(STEPS, command=(sys.executable, "-c", mark))
+def test_a_step_smaller_than_the_timed_ones_is_scaled_to_them(rig):
+    result = rig.run(STEPS, "repeats=1", "+workload.profiled_size=25")
+    assert result.metrics["flops/total"] == GEMM
+    assert result.metrics["flops/achieved_per_s"] == 4 * GEMM / 0.25
+    assert "step_scaled" in [one.code for one in result.findings]
+
+
+def test_ncu_attaches_to_the_workload_and_gets_the_drivers_marks(rig):
+    program = (
+        "from runner.drivers.nvtx import Nvtx; n = Nvtx(); print(n.start('a') != n.start('b'));"
+        "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)"
+    )
+    rig.run(STEPS, command=(sys.executable, "-c", program), reports={})
     assert rig.folder.of_pass("ncu").log.read_text() == "True\n"
+    assert "Connected to process" in rig.folder.of_pass("ncu").profiler_log.read_text()
 
 
 def test_a_command_that_ends_within_the_bound_has_totals(rig):
@@ -149,13 +160,17 @@ def test_wrong_names_stop_the_run_before_any_pass(rig, override, said):
     assert said in rig.done.stdout + rig.done.stderr
 
 
-def test_decode_is_the_longer_request_minus_prefill(rig, ncu):
-    # The prefill is the first three of the longer request's five launches.
+@pytest.fixture(scope="module")
+def requests(ncu, tmp_path_factory):
+    """The prefill is the first three of the longer request's five launches."""
     longer = corpus("ncu/v100_miniweather_fp64_full.ncu-rep")
-    prefill = rig.path / "first_three.ncu-rep"
+    prefill = tmp_path_factory.mktemp("requests") / "first_three.ncu-rep"
     subprocess.run([ncu, "-i", longer, "-c", "3", "-o", prefill], check=True, capture_output=True)
-    reports = {"ncu-prefill": prefill, "ncu-decode": longer}
-    result = rig.run(REQUESTS, "repeats=1", command=("sh", "-c", "echo $TOKENS"), reports=reports)
+    return {"ncu-prefill": prefill, "ncu-decode": longer}
+
+
+def test_decode_is_the_longer_request_minus_prefill(rig, requests):
+    result = rig.run(REQUESTS, "repeats=1", command=("sh", "-c", "echo $TOKENS"), reports=requests)
     logs = [rig.folder.of_pass(one.name).log.read_text() for one in result.passes]
     assert logs == ["11\n", "1\n", "3\n"]
     tables, metrics = rig.folder.read_tables(), result.metrics
@@ -169,6 +184,14 @@ def test_decode_is_the_longer_request_minus_prefill(rig, ncu):
     assert metrics["flops/achieved_per_s"] == (first + 10 * later / 2) / 1.5
     assert {name for name in metrics if not name.startswith("llm/")} <= set(METRICS)
     assert "Decode kernels" in rig.folder.page.read_text()
+
+
+def test_prompts_of_other_lengths_that_queue(rig, requests):
+    overrides = ("+workload.profiled_size=50", "+workload.concurrency=2")
+    metrics = rig.run(REQUESTS, "repeats=1", *overrides, reports=requests).metrics
+    request = 2 * metrics["flops/prefill"] + 10 * metrics["flops/decode_per_token"]
+    assert metrics["flops/achieved_per_s"] == request / 1.5
+    assert "flops/prefill_per_s" not in metrics
 
 
 def test_a_longer_request_that_adds_nothing_is_an_error(rig):

@@ -18,7 +18,7 @@ __all__ = ["Profile", "analyze_file", "read_profile", "summarise"]
 def analyze_file(path: Path, context: RunContext) -> Analysis:
     """Totals are over the launches in the file, whatever share of the program's those are."""
     profile = read_profile(path, context)
-    analysis = summarise(profile, context)
+    analysis = summarise(profile)
     if filters := profile.capture.filters:
         analysis.findings.insert(
             0,
@@ -51,16 +51,10 @@ def read_profile(path: Path, context: RunContext, asked_for: Collection[str] = (
     return by_kernel(capture, context.peak_dram_bytes_per_s)
 
 
-def summarise(profile: Profile, context: RunContext) -> Analysis:
-    metrics = figures.metrics(profile)
-    if context.steps and "flops/total" in metrics and not profile.failed:
-        metrics["flops/per_step"] = metrics["flops/total"] / context.steps
-        if step_time := context.unprofiled_step_time_s:
-            metrics["flops/achieved_per_s"] = metrics["flops/per_step"] / step_time
+def summarise(profile: Profile) -> Analysis:
     gpus = ", ".join(sorted(profile.capture.gpus))
-    return Analysis(
-        metrics, findings(profile), figures.tables(profile), {"gpu": gpus} if gpus else {}
-    )
+    facts = {"gpu": gpus} if gpus else {}
+    return Analysis(figures.metrics(profile), findings(profile), figures.tables(profile), facts)
 
 
 def _read(path: Path, asked_for: Collection[str]) -> Capture:

@@ -23,6 +23,7 @@ PERCENT_LABELS = {
 }
 SECONDS = {"n": 1e-9, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "m": 1e-3, "": 1.0}
 MULTIPLES = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "p": 1e15}
+SCALED = r"(?i)[uµμm]?s(ec|econd)?$|[kmgtp](byte|hz)"
 NO_VALUE = ("", "n/a", "(!) n/a", "-", "no data")
 
 
@@ -57,14 +58,18 @@ def bare(cell: str) -> str:
     return re.sub(r"[\s'\u2019]|(?<=.)[({].*", "", cell)
 
 
-def decimal_mark(cells: Iterable[str]) -> str | None:
-    """ncu prints in the user's locale, and never three decimals: 1,234 and 1.234 prove nothing."""
-    for cell in cells:
+def decimal_mark(cells: Iterable[tuple[str, str]]) -> str | None:
+    """From numbers and their units. ncu prints in the user's locale, so 1.234 proves nothing."""
+    likely = None
+    for cell, unit in cells:
         if found := re.search(r"^-?(?:0|\d{4,})([.,])|([.,])(?:\d\d?|\d{4,})(?:[eE].*)?$", cell):
             return found[1] or found[2]
         if found := re.search(r"([.,])\d{3}([.,])\d{3}$", cell):
             return found[2] if found[1] != found[2] else {".": ",", ",": "."}[found[2]]
-    return None
+        # ncu scales a unit to avoid thousands, and a spreadsheet shortens 1.952000 us to 1.952.
+        if (found := re.fullmatch(r"\d+([.,])\d{3}", cell)) and re.match(SCALED, unit.strip()):
+            likely = found[1]
+    return likely
 
 
 def number(cell: str, decimal_mark: str | None) -> float:

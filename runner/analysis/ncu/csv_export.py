@@ -2,6 +2,7 @@
 
 import csv
 import re
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
@@ -35,7 +36,8 @@ class Entry:
     """A launch whose numbers are still text, since the decimal mark is a fact about the file."""
 
     launch: Launch
-    first_metric: tuple[str, ...]
+    # In the long layout, every row's metric, analysed or not.
+    listed: list[tuple[str, ...]] = field(default_factory=list)
     cells: dict[str, tuple[int, str, str]] = field(default_factory=dict)
     advice: list[Advice] = field(default_factory=list)
 
@@ -54,7 +56,7 @@ def read_export(path: Path) -> Capture:
             f"Analyse the .ncu-rep itself, or export it with: {EXPORT}",
             "unreadable_report",
         )
-    mark = csv_cells.decimal_mark(text for one in entries for _, text, _ in one.cells.values())
+    mark = csv_cells.decimal_mark(cell[1:] for one in entries for cell in one.cells.values())
     for entry in entries:
         for name, (line, text, unit) in entry.cells.items():
             try:
@@ -125,14 +127,15 @@ def _entries(rows: Iterator[Line], capture: Capture, path: Path) -> list[Entry]:
             table = Table(row, entries, capture, path)
         else:
             table.add(line, row)
-    if len(entries) > 1 and table and table.is_long and _stops_early(*entries[-2:]):
+    if table and len(table.known) > 1 and _stops_early(*entries[-2:]):
         raise damaged(path)
     return entries
 
 
 def _stops_early(before: Entry, last: Entry) -> bool:
     failed = any("nan" in text.lower() for _, text, _ in last.cells.values())
-    return not failed and list(last.cells) == list(before.cells)[:-1][: len(last.cells)]
+    rows = len(last.listed)
+    return not failed and rows < len(before.listed) and last.listed == before.listed[:rows]
 
 
 class Table:
@@ -196,8 +199,10 @@ class Table:
         """A summary may list a kernel again with no column to say why, so a repeat starts anew."""
         key = (cell(self.kernel), *map(cell, IDENTITY))
         metric = (cell("section name"), cell("body item label"), cell("metric name"))
-        if key in self.known and self.is_long and metric != self.known[key].first_metric:
-            return self.known[key]
+        if (entry := self.known.get(key)) and self.is_long and metric != entry.listed[0]:
+            if cell("metric name"):  # else it is a rule's row, and kernels differ in those
+                entry.listed.append(tuple(map(sys.intern, metric)))
+            return entry
         self.domains.add(cell("domain"))
         if len(self.domains) > 1:
             raise RunnerError(
@@ -209,7 +214,7 @@ class Table:
         if capability := re.fullmatch(r"(\d+)(?:[.,](\d))?", cell("cc")):
             launch.capability = (int(capability[1]), int(capability[2] or 0))
         self.capture.gpus.update(filter(None, map(cell, (names.GPU_NAME, "device name"))))
-        self.known[key] = Entry(launch, metric)
+        self.known[key] = Entry(launch, [metric])
         self.entries.append(self.known[key])
         return self.known[key]
 

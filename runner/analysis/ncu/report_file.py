@@ -15,7 +15,7 @@ from runner.errors import RunnerError
 
 FILTER = re.compile(
     r"(?<= )(?:-[cks] ?|--(?:launch-(?:count|skip|skip-before-match)|kernel-(?:name|regex|id)"
-    r"|nvtx-(?:in|ex)clude)[ =])(?!0 )\S+"
+    r"|nvtx-(?:in|ex)clude)[ =])(?!0 )\S+|--profile-from-start[ =](?:off|no|0|false)"
 )
 # The library never frees a result, and one takes ten to twenty times its size on disk. So a large
 # report is read in slices, each by a process that then ends.

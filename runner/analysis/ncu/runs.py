@@ -2,12 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 from runner.analysis.context import RunContext
 from runner.analysis.kernel_names import short_name
 from runner.analysis.ncu import figures, summarise
 from runner.analysis.ncu.kernels import Profile, by_kernel
-from runner.record.result import Analysis, Finding, Row, Severity
+from runner.record.result import Analysis, Finding, Pass, Row, Severity
 from runner.record.units import show
 
 OF_A_SAMPLE = {
@@ -29,20 +30,54 @@ class Request:
     output_tokens: int | None
     ttft_s: float | None
     tpot_s: float | None
+    # The timed prompts' mean length over that of the profiled ones.
+    prompt_scale: float
 
 
-def whole(profile: Profile, context: RunContext) -> Analysis:
+def scale_to_mean_step(passes: list[Pass]) -> float:
+    """The timed steps' mean size over the profiled one's, where systems or prompts differ."""
+    timed = [_step_size(one.metrics) for one in passes if not one.profiled]
+    profiled = _step_size(passes[-1].metrics)
+    return round(fmean(timed) / profiled, 6) if timed and all(timed) and profiled else 1
+
+
+def _step_size(metrics: dict[str, float]) -> float:
+    atoms = metrics.get("train/atom_steps_per_s", 0) * metrics.get("train/step_time_s", 0)
+    return metrics.get("llm/prompt_tokens", atoms)
+
+
+def _scaled(scale: float, size: str) -> list[Finding]:
+    message = (
+        f"The timed steps had {scale:.3g} times the {size} of the profiled one, on average. FLOPs "
+        "per step and FLOP/s are scaled by that; other counts are of the profiled step."
+    )
+    fix = f"For a figure that is counted alone, give every step the same number of {size}."
+    return [Finding("step_scaled", "info", message, fix)] if scale != 1 else []
+
+
+def whole(profile: Profile, context: RunContext, scale: float = 1) -> Analysis:
     if profile.failed:
         return sample(profile, "failed launches")
-    analysis = summarise(profile, context)
+    analysis = summarise(profile)
+    metrics = analysis.metrics
     if context.steps:
-        analysis.metrics["profile/steps"] = context.steps
+        metrics["profile/steps"] = context.steps
+        if "flops/total" in metrics:
+            metrics |= _per_step(scale * metrics["flops/total"] / context.steps, context)
+            analysis.findings += _scaled(scale, "atoms")
     return analysis
+
+
+def _per_step(flops: float, context: RunContext) -> dict[str, float]:
+    seconds = context.unprofiled_step_time_s
+    return {"flops/per_step": flops} | (
+        {"flops/achieved_per_s": flops / seconds} if seconds else {}
+    )
 
 
 def sample(profile: Profile, reason: str, severity: Severity = "warning") -> Analysis:
     """Keeps each kernel's figures, and nothing that could be taken for the workload's total."""
-    analysis = summarise(profile, RunContext())
+    analysis = summarise(profile)
     metrics = analysis.metrics
     analysis.metrics = {new: metrics[old] for old, new in OF_A_SAMPLE.items() if old in metrics}
     message = (
@@ -70,7 +105,7 @@ def prefill_and_decode(
     """An engine runs ahead of its caller, so only whole requests can be told apart."""
     if prefill.failed or longer.failed:
         return sample(prefill if prefill.failed else longer, "failed launches")
-    analysis = whole(longer, replace(context, steps=None))
+    analysis = summarise(longer)
     decode = _launches_beyond(prefill, longer, context)
     first, both = prefill.work.get("flops"), longer.work.get("flops")
     if not decode.kernels or (first is not None and both is not None and both <= first):
@@ -85,7 +120,8 @@ def prefill_and_decode(
     }
     if first is not None and both is not None:
         per_token = (both - first) / extra_tokens
-        found |= _rates(first, per_token, request)
+        found |= _rates(first, per_token, request, context)
+        analysis.findings += _scaled(request.prompt_scale, "prompt tokens")
         message = (
             f"Prefill takes {show(first, 'FLOP')}, and decode {show(per_token, 'FLOP')} a token. "
             f"Totals such as the counted FLOPs are of a request for {1 + extra_tokens} tokens."
@@ -118,16 +154,15 @@ def _launches_beyond(prefill: Profile, longer: Profile, context: RunContext) -> 
     return by_kernel(replace(longer.capture, launches=later), context.peak_dram_bytes_per_s)
 
 
-def _rates(prefill: float, per_token: float, request: Request) -> dict[str, float]:
-    rates = {"flops/prefill": prefill, "flops/decode_per_token": per_token}
+def _rates(
+    counted: float, per_token: float, request: Request, context: RunContext
+) -> dict[str, float]:
+    rates = {"flops/prefill": counted, "flops/decode_per_token": per_token}
+    prefill = counted * request.prompt_scale
     if request.ttft_s:
         rates["flops/prefill_per_s"] = prefill / request.ttft_s
     if request.tpot_s:
         rates["flops/decode_per_s"] = per_token / request.tpot_s
     if request.output_tokens:
-        later = request.output_tokens - 1
-        rates["flops/per_step"] = prefill + later * per_token
-        if request.ttft_s and (request.tpot_s or not later):
-            seconds = request.ttft_s + later * (request.tpot_s or 0)
-            rates["flops/achieved_per_s"] = rates["flops/per_step"] / seconds
+        rates |= _per_step(prefill + (request.output_tokens - 1) * per_token, context)
     return rates

@@ -64,20 +64,27 @@ def were_used(launch: Launch, paths: dict[str, float], hfma: float | None) -> bo
         return True
     if mma == 0:
         return False
-    by_pipe = _by_pipe(launch, hfma)
     # A user may have asked for one or two data paths only.
-    return False if by_pipe is None and len(paths) > 2 else by_pipe
+    has_all_paths = len(paths) > 2
+    instructions = launch.values.get(names.TENSOR_INSTRUCTIONS)
+    if instructions is not None and names.TENSOR_HFMA2 in launch.values:
+        # The two may come from different replays, so a small excess does not overrule the paths.
+        return instructions > launch.values[names.TENSOR_HFMA2] * (2 if has_all_paths else 1)
+    by_pipe = _by_pipe(launch, instructions, hfma)
+    return False if by_pipe is None and has_all_paths else by_pipe
 
 
-def _by_pipe(launch: Launch, hfma: float | None) -> bool | None:
-    values = launch.values
-    instructions = values.get(names.TENSOR_INSTRUCTIONS)
-    if instructions is not None and names.TENSOR_HFMA2 in values:
-        return instructions > values[names.TENSOR_HFMA2]
-    pipes = [(found[1], value) for name, value in values.items() if (found := PIPE.match(name))]
-    active = {pipe for pipe, value in pipes if value}
-    if not active:
-        return False if any(pipe == "" for pipe, _ in pipes) else None
+def _pipes(launch: Launch) -> list[tuple[str, float]]:
+    return [(found[1], n) for name, n in launch.values.items() if (found := PIPE.match(name))]
+
+
+def active_pipes(launch: Launch) -> set[str]:
+    return {pipe for pipe, value in _pipes(launch) if value}
+
+
+def _by_pipe(launch: Launch, instructions: float | None, hfma: float | None) -> bool | None:
+    if not (active := active_pipes(launch)):
+        return False if any(pipe == "" for pipe, _ in _pipes(launch)) else None
     misleading = launch.capability is None or launch.capability in HFMA2_IN_TENSOR_PIPE
     if (
         not misleading

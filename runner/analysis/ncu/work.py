@@ -1,7 +1,9 @@
 """A launch's counters as amounts that can be added over launches, and subtracted."""
 
 import math
+import re
 from collections.abc import Iterable
+from functools import cache
 
 from runner.analysis.ncu import names, tensor_cores
 from runner.analysis.ncu.capture import Launch
@@ -14,6 +16,7 @@ DRAM = "DRAM"
 SECTOR_BYTES = 32
 # Xavier, Orin, Thor (under both its numbers) and GB10 share the system's memory.
 WITHOUT_DRAM_COUNTERS = ((7, 2), (8, 7), (10, 1), (11, 0), (12, 1))
+HALF_TYPE = re.compile(r"half|fp?16|bfloat|hgemm", re.IGNORECASE)
 PERCENTAGES = {
     "occupancy_ns": names.OCCUPANCY,
     "sm_busy_ns": names.SM_THROUGHPUT,
@@ -97,8 +100,12 @@ def _flops(launch: Launch, ns: float | None, paths: dict[str, float]) -> Work:
     by_pipe = {name.upper(): work[name] for name in ("fp64", "fp32") if name in work}
     half = work.get("fp16", work.get("fp16_fma"))
     if half is not None:
-        # Compilers load constants with HFMA2. Real FP16 code also adds, multiplies or converts.
-        constants = half == work["fp16_fma"] and half < sum(by_pipe.values())
+        # Compilers load constants with HFMA2. Real FP16 code also adds, multiplies or converts,
+        # or else does little but FP16, on arguments of that type.
+        has_other_types = "(" in launch.kernel and not _names_half_type(launch.kernel)
+        constants = half == work["fp16_fma"] and (
+            half < sum(by_pipe.values()) or ("fp16" in work and has_other_types)
+        )
         work["fp16_constants"] = half if constants else 0
         by_pipe["FP16"] = 0 if constants else half
     for path, count in paths.items():
@@ -108,15 +115,25 @@ def _flops(launch: Launch, ns: float | None, paths: dict[str, float]) -> Work:
             by_pipe[tensor_cores.label(path)] = by_pipe.get(tensor_cores.label(path), 0) + count
 
     uncounted_tensor = used and not any(paths.values())
-    if by_pipe and not uncounted_tensor and (half is not None or not _is_mostly_fp16(launch)):
+    # Without FP16's counters, a busy tensor pipe may be doing either.
+    uncounted_half = half is None and (
+        _is_mostly_fp16(launch) or (used is None and tensor_cores.active_pipes(launch))
+    )
+    if by_pipe and not (uncounted_tensor or uncounted_half):
         work["flops"] = sum(by_pipe.values())
     if uncounted_tensor:
         work.pop("tensor", None)
     return work | {f"ops:{pipe}": count for pipe, count in by_pipe.items() if count}
 
 
+@cache
+def _names_half_type(kernel: str) -> bool:
+    return bool(HALF_TYPE.search(kernel))
+
+
 def _is_mostly_fp16(launch: Launch) -> bool:
-    opcodes = launch.opcodes or {}
+    if (opcodes := launch.opcodes) is None:
+        return _names_half_type(launch.kernel) and not any(tensor_cores.operations(launch).values())
     half = sum(opcodes.get(opcode, 0) for opcode in ("HMUL2", "HFMA2"))
     wider = sum(opcodes.get(kind + op, 0) for kind in "FD" for op in ("ADD", "MUL", "FMA"))
     return 2 * half > wider

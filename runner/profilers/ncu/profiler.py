@@ -62,7 +62,9 @@ class NcuProfile(Profile):
         self.host = Host(site.machine)
         container = site.container
         self.host.check(not container.is_rootless if container else config.sudo)
-        self.sudo = _sudo() if config.sudo and os.geteuid() and not container else []
+        self.sudo = _sudo(site) if config.sudo and os.geteuid() else []
+        # A container has its own root. Jetson's ncu still wants sudo to list counters out here.
+        self.runs_under_sudo = bool(self.sudo) and not container
         self.tool = nsight.choose("ncu", site.machine, config.path, config.version, bool(container))
         self.tools, self.needs_admin = [self.tool], True
         self.installs = [self.tool.install] if self.tool.install else []
@@ -127,7 +129,7 @@ class NcuProfile(Profile):
         report, of_pass = _report_file(capture, folder), folder.of_pass(capture.name)
         export = ["--export", str(report).replace("%", "%%"), "--force-overwrite"]
         words = [str(self.tool.path), *self._options(capture), *export]
-        if self.sudo:
+        if self.runs_under_sudo:
             owner = [str(os.getuid()), str(os.getgid()), str(folder.reports), str(of_pass.path)]
             libraries = os.environ.get("LD_LIBRARY_PATH")
             kept = ["env", f"LD_LIBRARY_PATH={libraries}"] if libraries else []
@@ -145,6 +147,8 @@ class NcuProfile(Profile):
             words += ["--config-file", "off"]  # a forgotten config.ncu-cfg could filter launches
         words += ["--target-processes", "all", "--replay-mode", config.replay_mode]
         words += ["--clock-control", config.clock_control, *self._filters(capture)]
+        if self.limit:
+            words += ["--launch-count", str(self.limit)]
         if chosen := config.set or (self.timeline and "full"):
             words += ["--set", chosen]
         words += [word for section in SECTIONS for word in ("--section", section)]
@@ -167,7 +171,7 @@ class NcuProfile(Profile):
             words.append("--nvtx")
         if config.launch_skip:
             words += ["--launch-skip", str(config.launch_skip)]
-        return words + (["--launch-count", str(self.limit)] if self.limit else [])
+        return words
 
     def collect(self, capture: Capture, folder: RunFolder, outcome: Outcome, log: str) -> Collected:
         if self.timeline and capture in self.timeline.captures:
@@ -217,13 +221,17 @@ class NcuProfile(Profile):
             filters.append(f"profiler.launch_count={self.limit}")
         if filters:
             return runs.sample(last, " and ".join(filters))
+        result = folder.read_result()
+        scale = runs.scale_to_mean_step(result.passes)
         if PREFILL not in self.captures:
-            return runs.whole(last, context)
-        timed = folder.read_result().metrics
+            return runs.whole(last, context, 1 if self.workload.generates_tokens else scale)
+        # Requests that queue get their first tokens before the whole round's prefill is done.
+        is_queued = getattr(self.workload, "concurrency", 1) > 1
         request = runs.Request(
             getattr(self.workload, "output_tokens", None),
-            timed.get("llm/ttft_s"),
-            timed.get("llm/tpot_s"),
+            None if is_queued else result.metrics.get("llm/ttft_s"),
+            result.metrics.get("llm/tpot_s"),
+            scale,
         )
         return runs.prefill_and_decode(read(PREFILL), last, DECODED_TOKENS, request, context)
 
@@ -236,7 +244,9 @@ def _script(name: str) -> list[str]:
     return [sys.executable, "-I", "-S", "-B", str(Path(__file__).with_name(name))]
 
 
-def _sudo() -> list[str]:
+def _sudo(site: Site) -> list[str]:
+    if site.machine.board and site.machine.board.assumed:  # a dry run, away from the board
+        return ["sudo", "-n"]
     sudo = shutil.which("sudo")
     if sudo is None:
         raise RunnerError(

@@ -4,7 +4,7 @@ ncu starts this once for each group of counters. Each start must look like the o
 """
 
 import json
-import subprocess
+import os
 import sys
 from pathlib import Path
 
@@ -22,7 +22,8 @@ def main(events: str, *launcher: str) -> int:
         earlier.unlink(missing_ok=True)
     (scratch / launch.OUTPUT).write_bytes(b"")
     kept = request.read_bytes()
-    code = subprocess.call(launcher)
+    # A plain fork: ncu before 2023.2 follows neither vfork nor posix_spawn.
+    code = os.spawnvp(os.P_WAIT, launcher[0], list(launcher))
     if ended.exists() and not json.loads(ended.read_bytes())["stopped"]:
         request.write_bytes(kept)
     return code

@@ -8,6 +8,8 @@ from runner.workloads.command import Command
 
 @dataclass(kw_only=True)
 class Steps(Command):
+    profiled_size: int = 100
+
     step_metric = primary_metric = "train/step_time_s"
 
     def launch(self, site, run, folder, window):
@@ -15,14 +17,16 @@ class Steps(Command):
         return replace(launch, window_steps=window and 1)
 
     def read(self, site, finished):
-        return Analysis({"train/step_time_s": 60 if finished.window else 0.25})
+        atoms, seconds = (self.profiled_size, 60) if finished.window else (100, 0.25)
+        return Analysis({"train/step_time_s": seconds, "train/atom_steps_per_s": atoms / seconds})
 
 
 @dataclass(kw_only=True)
 class Requests(Steps):
     output_tokens: int = 11
+    concurrency: int = 1
 
-    step_metric = primary_metric = "llm/ttft_s"
+    step_metric = primary_metric = "llm/request_time_s"
     generates_tokens = True
 
     def launch(self, site, run, folder, window):
@@ -31,4 +35,6 @@ class Requests(Steps):
 
     def read(self, site, finished):
         slowed = 100 if finished.window else 1
-        return Analysis({"llm/ttft_s": 0.5 * slowed, "llm/tpot_s": 0.1 * slowed})
+        times = {"llm/ttft_s": 0.5, "llm/tpot_s": 0.1, "llm/request_time_s": 1.5}
+        tokens = {"llm/prompt_tokens": self.profiled_size if finished.window else 100}
+        return Analysis({name: seconds * slowed for name, seconds in times.items()} | tokens)
