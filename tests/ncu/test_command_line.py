@@ -145,6 +145,13 @@ def test_the_hot_filter_picks_its_kernel_and_no_other(ncu, report):
         assert all(re.match(r"\w+", kernel["short_name"])[0] in row for row in rows)
 
 
+def test_the_hot_filter_takes_a_plain_name_whole():
+    tensorrt = "__myl_AddMul_0x10309e6427cdc14b292737891ae4c46f_com_vec"
+    pattern = hot.filter_options([tensorrt, "kernel1"])[-1].split(":")[3]
+    found = [name for name in (tensorrt, "kernel1", "kernel12") if re.search(pattern, name)]
+    assert found == [tensorrt, "kernel1"]
+
+
 @pytest.mark.parametrize(
     "settings",
     [{"args": ["-c5"]}, {"args": ["--export=x"]}, {"kernels": "gemm("}, {"launch_count": 0}],

@@ -27,8 +27,13 @@ def hottest(kernels: list[Row]) -> list[Row]:
 
 
 def filter_options(names: list[str]) -> list[str]:
-    """nsys and ncu demangle differently, but a mangled name holds the same words in order."""
-    patterns = (".*".join(re.findall(r"\w+", short_name(name), re.ASCII)) for name in names)
-    any_of_them = "|".join(dict.fromkeys(patterns))
+    any_of_them = "|".join(dict.fromkeys(map(_pattern, names)))
     identifier = f"::regex:(^|[0-9])({any_of_them}):{LAUNCHES_OF_EACH}"
     return ["--kernel-name-base", "mangled", "--kernel-id", identifier]
+
+
+def _pattern(name: str) -> str:
+    """nsys and ncu demangle differently, but a mangled name holds the same words in order."""
+    if re.fullmatch(r"\w+", name, re.ASCII):  # it is not mangled
+        return f"{name}$"
+    return ".*".join(re.findall(r"\w+", short_name(name), re.ASCII))
