@@ -124,6 +124,20 @@ def test_an_open_range_ends_with_the_last_event(tmp_path):
     assert by_name(export.analyse(tmp_path).tables["nvtx"], "total_ns") == {"open": 490}
 
 
+def test_ranges_cut_off_by_the_captures_end_are_on_its_clock(tmp_path):
+    export = Export()
+    boot = 1_536_108_807_959
+    export.add("ANALYSIS_DETAILS", startTime=boot, duration=1000)
+    export.range("step", 0, boot + 1000)
+    export.range("decode", boot + 100, boot + 990, style=PUSH_POP)
+    export.range("late", boot + 995, boot + 990, style=PUSH_POP)
+    export.kernel(200, 700, launch=150)
+    analysis = export.analyse(tmp_path)
+    assert by_name(analysis.tables["nvtx"], "total_ns") == {"step": 1000, "decode": 900, "late": 5}
+    assert analysis.metrics["gpu/idle_share"] == 0.5
+    assert analysis.metrics["phase/decode_launches"] == 1
+
+
 def test_each_process_numbers_its_own_devices(tmp_path):
     export = Export()
     for pid, gpu in ((1, 2), (2, 3)):

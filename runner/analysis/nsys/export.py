@@ -19,6 +19,7 @@ GIT_LFS_START = b"version https://git-lfs"
 # Call stacks and CPU samples, which are left out, take most of a full export's time.
 TABLES = (
     "StringIds",
+    "ANALYSIS_DETAILS",
     "CUPTI_ACTIVITY_KIND_KERNEL",
     "CUPTI_ACTIVITY_KIND_GRAPH_TRACE",
     "CUPTI_ACTIVITY_KIND_MEMCPY",

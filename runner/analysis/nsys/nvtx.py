@@ -58,6 +58,7 @@ def read_ranges(database: Database) -> Ranges:
             "text_id": (database.optional(EVENTS, "textId"), np.int32),
         },
     )
+    _mend_cut_ranges(database, events["start"], events["end"])
     texts, text = database.texts(EVENTS, "text")
     registered = np.flatnonzero(events["text_id"] >= 0)
     ids, codes = factorize(events["text_id"][registered])
@@ -99,6 +100,16 @@ def read_ranges(database: Database) -> Ranges:
         events["end_thread"][rows] != 0,
         int(latest.max(initial=STILL_OPEN)),
     )
+
+
+def _mend_cut_ranges(database: Database, start: Ints, end: Ints) -> None:
+    """nsys 2026.1 times a range that the capture's end cuts off from the boot, not the capture."""
+    for began, duration in database.rows("ANALYSIS_DETAILS", "startTime", "duration")[:1]:
+        # Only then can no true time be taken for such a one.
+        if began > 2 * duration:
+            cut = end >= began
+            start[start >= began] -= began
+            end[cut] = np.maximum(start[cut], duration)
 
 
 def project(ranges: Ranges, work: Work) -> Samples:
