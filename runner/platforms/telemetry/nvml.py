@@ -132,7 +132,7 @@ def watching(gpus: Sequence[Gpu], watched: Watched) -> Iterator[None]:
         strangers = {one for card in used for one in card.strangers | _alive(card.processes())}
         if strangers:
             watched.findings.append(figures.shared(", ".join(sorted(strangers))))
-        if used[0].readings and not watched.has_power:
+        if watched.readings and not watched.has_power:
             watched.findings.append(NO_POWER)
         pynvml.nvmlShutdown()
 
