@@ -1,5 +1,7 @@
 """Closes the records of killed runs, and publishes what MLflow and S3 do not have yet."""
 
+import os
+import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -24,9 +26,11 @@ class Sync:
     """`tracking` and `s3` replace the runs' own. Naming a `folder` asks for its untracked runs."""
 
     def __init__(
-        self, folder: Path, is_named: bool, tracking: Tracking, s3: S3, secrets: Secrets
+        self, folder: Path, is_named: bool, tracking: Tracking, s3: S3, arguments: list[str]
     ) -> None:
-        self.is_named, self.tracking, self.s3, self.secrets = is_named, tracking, s3, secrets
+        self.is_named, self.tracking, self.s3 = is_named, tracking, s3
+        self.secrets = Secrets(os.environ, arguments, {})
+        self.command = shlex.join(["python", "-m", "runner", "sync", *self.secrets.hide(arguments)])
         self.runs = self.untracked = self.skipped = 0
         if SweepFolder(folder.parent).index.is_file():
             folder = folder.parent
@@ -97,7 +101,7 @@ class Sync:
         key = uri, saved["experiment"], s3
         if key not in self.publishers:
             tracking = Tracking(enabled=bool(uri), uri=uri, experiment=saved["experiment"])
-            self.publishers[key] = Publisher(tracking, S3(uri=s3), "", self.secrets)
+            self.publishers[key] = Publisher(tracking, S3(uri=s3), "", self.secrets, self.command)
         self._routed.setdefault(self.publishers[key], []).append(unit)
 
 

@@ -2,14 +2,12 @@
 
 import argparse
 import os
-import shlex
 from pathlib import Path
 
 from runner.errors import RunnerError, UsageError
 from runner.publish.database import DEFAULT_OUTPUTS
 from runner.publish.destination import S3, Tracking
 from runner.publish.terminal import inert, short_path
-from runner.secrets import Secrets
 from runner.sync import Sync
 
 
@@ -34,21 +32,19 @@ def main(arguments: list[str]) -> int:
         raise RunnerError(
             f"There is no folder {short_path(named)}.", "Name a run, a sweep or an outputs folder."
         )
-    secrets = Secrets(os.environ, arguments, {})
-    sync = Sync(named, bool(options.folder), *asked, secrets)
+    sync = Sync(named, bool(options.folder), *asked, arguments)
     sync.run(options.again)
-    command = shlex.join(["python", "-m", "runner", "sync", *secrets.hide(arguments)])
-    return _report(sync, named, command)
+    return _report(sync, named)
 
 
-def _report(sync: Sync, named: Path, command: str) -> int:
+def _report(sync: Sync, named: Path) -> int:
     not_published, lines = 0, []
     for publisher in sync.publishers.values():
         if runs := publisher.to_s3.runs:
             lines += [f"Uploaded {_runs(runs)} to {publisher.to_s3.name}"]
         if runs := publisher.to_mlflow.runs:
             lines += [f"Logged {_runs(runs)} to MLflow in {publisher.where_to_look()}"]
-        not_published = publisher.report_failures(command) or not_published
+        not_published = publisher.report_failures() or not_published
     if not (lines or not_published or sync.skipped):
         lines += [f"Nothing to publish among {_runs(sync.runs)} in {short_path(named)}."]
     if sync.untracked:

@@ -62,8 +62,11 @@ class Outcome:
 class Publisher:
     """S3 comes first, so that the MLflow run can link to it. Neither waits for the other."""
 
-    def __init__(self, where: Tracking, s3: S3, output_dir: str, secrets: Secrets) -> None:
-        self.secrets = secrets
+    def __init__(
+        self, where: Tracking, s3: S3, output_dir: str, secrets: Secrets, command: str = ""
+    ) -> None:
+        """`command` is the `sync` that is publishing, if one is."""
+        self.secrets, self.command = secrets, command
         self.store = None
         if where.enabled:
             self.store = Store(where.address(Path(output_dir).expanduser()), where.experiment)
@@ -92,6 +95,11 @@ class Publisher:
     def publish_sweep(self, sweep: SweepFolder) -> None:
         """Unfinished jobs wait for the resume that completes them."""
         self._is_last_try = True
+        # A first request is given less time.
+        if self.bucket and self.to_s3.down:
+            self.bucket = Bucket(self.bucket.uri)
+        if self.store and self.to_mlflow.down:
+            self.store = Store(self.store.address, self.store.experiment)
         self.to_s3.down = self.to_mlflow.down = None
         runs = [run for job in sweep.read().jobs if (run := sweep.of_job(job)).is_finished()]
         for run in runs:
@@ -171,6 +179,8 @@ class Publisher:
         return self.secrets.hide(error.cause)[:400].rstrip(".")
 
     def _sync_line(self) -> str:
+        if self.command:
+            return self.command
         assert self.folder
         flag = "" if self.store else "--no-mlflow "
         return f"python -m runner sync {flag}{shlex.quote(short_path(self.folder.path))}"
@@ -185,7 +195,7 @@ class Publisher:
             progress.say(f"Logged to MLflow in {self.where_to_look(self.folder)}")
             if self.link:
                 print(f"Side by side in MLflow: {self.link}")
-        return self.report_failures(self._sync_line())
+        return self.report_failures()
 
     def where_to_look(self, folder: Folder | None = None) -> str:
         assert self.store
@@ -196,14 +206,14 @@ class Publisher:
         other = "" if is_default else f" {shlex.quote(short_path(database))}"
         return f"{short_path(database)}; to see it: python -m runner ui{other}"
 
-    def report_failures(self, command: str) -> int:
+    def report_failures(self) -> int:
         """The exit code."""
         exit_code = 0
         for outcome, flag in ((self.to_s3, "--s3"), (self.to_mlflow, "--uri")):
             for what, error in outcome.failures():
                 message = (
                     f"Error: All is saved, but {outcome.name} did not take {what}: "
-                    f"{self._cause(error)}.\nFix: {error.fix}; then run: {command}\n"
+                    f"{self._cause(error)}.\nFix: {error.fix}; then run: {self._sync_line()}\n"
                     f"     To send it elsewhere, add {flag} URI."
                 )
                 progress.say(inert(self.secrets.hide(message)))

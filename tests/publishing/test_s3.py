@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import signal
 import sys
@@ -127,6 +128,16 @@ def test_a_server_killed_in_mid_upload_leaves_no_result_until_sync(new_run, s3, 
     assert in_mlflow_once(run, store).data.tags["runner.s3_uri"] == in_s3_once(run, s3)
     unfinished = s3.client.list_multipart_uploads(Bucket=BUCKET).get("Uploads", [])
     assert not [one for one in unfinished if one["Key"].startswith(split_s3(prefix)[1])]
+
+
+def test_an_interrupted_sync_names_itself_with_its_destination(new_run, s3, prefix, tmp_path):
+    run = new_run()
+    os.truncate(add_report(run, "large.nsys-rep", 0), 10**9)
+    syncing = start_runner("sync", "--s3", prefix, cwd=tmp_path, env=s3.login())
+    wait_until(lambda: receipt(run, "s3").get("upload"))
+    syncing.send_signal(signal.SIGINT)
+    assert f"python -m runner sync --s3 {prefix}\n" in syncing.communicate(timeout=60)[1]
+    assert syncing.returncode == 130
 
 
 def test_with_s3_down_a_sweep_runs_and_the_printed_command_finishes_it(tmp_path, s3, prefix):
