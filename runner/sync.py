@@ -66,7 +66,7 @@ class Sync:
     def _skip(self, path: Path | str, error: Exception) -> None:
         if not isinstance(error, RunnerError):
             error = RunnerError(
-                f"{why_unreadable(error)}.",
+                f"its record cannot be read or closed: {why_unreadable(error)}.",
                 "Check its permissions and the disk's room, copy it again, or move it away.",
             )
         progress.say(inert(self.secrets.hide(f"Error: Skipped {short_path(Path(path))}: {error}")))
