@@ -117,6 +117,14 @@ def test_numbered_ranges_are_one_phase_and_very_many_steps_are_pooled(tmp_path, 
     assert sum(row["launches"] for row in tables["steps"]) == 2500
 
 
+def test_layers_that_differ_by_a_number_are_one_phase(tmp_path):
+    export = Export()
+    for layer in range(80):
+        export.range(f"layer_{layer}_forward", 100 * layer, 100 * layer + 99, style=PUSH_POP)
+        export.kernel(100 * layer + 5, 100 * layer + 55, launch=100 * layer)
+    assert by_name(export.analyse(tmp_path).tables["phases"], "launches")["layer_#_forward"] == 80
+
+
 def test_an_open_range_ends_with_the_last_event(tmp_path):
     export = Export()
     export.range("open", 10, None)

@@ -20,7 +20,7 @@ DRIVER_PHASES = (marks.WARMUP, marks.STEP, marks.PREFILL, marks.DECODE)
 OPERATORS = r"aten::|autograd::|torch::|c10d::|\w+Backward\d|.*, (op_id|seq) = \d"
 # Numbers that tell a phase's instances apart, as in "Batch 32", "iteration7" and "Decode seqs=4".
 COUNTERS = (
-    r"(?<=[ #=:\[(-])\d+\b|(?<=[a-z]_)\d+$"
+    r"(?<=[ #=:\[(-])\d+\b|(?<=[a-z]_)\d+(?=_|$)"
     r"|(?i:(?<=step|iter)|(?<=batch|epoch)|(?<=iteration))\d+\b"
 )
 STEP_NAMES = r"(?i)(train(ing)?[ _]|profiler)?(step|batch|iter|iteration)[ _#:=-]*"
