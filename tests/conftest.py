@@ -31,19 +31,23 @@ def pytest_runtest_setup(item):
         pytest.skip("needs an NVIDIA GPU")
 
 
-def installed_nsight(program, version):
-    tool = nsight.choose(program, detect(), version=version)
-    if tool.install:
-        tool.install.ensure(print)
-    return tool.path
+@pytest.fixture(scope="session")
+def installed_nsight():
+    def find_or_install(program, version):
+        tool = nsight.choose(program, detect(), version=version)
+        if tool.install:
+            tool.install.ensure(print)
+        return tool.path
+
+    return find_or_install
 
 
 @pytest.fixture(scope="session")
-def nsys():
+def nsys(installed_nsight):
     """The real nsys 2026.1, installed into the runner's cache if the machine lacks it."""
     return installed_nsight("nsys", "2026.1")
 
 
 @pytest.fixture(scope="session")
-def ncu():
+def ncu(installed_nsight):
     return installed_nsight("ncu", "2026.1")

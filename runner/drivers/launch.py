@@ -59,6 +59,26 @@ def signal_descendants(number: int) -> int:
     return signalled
 
 
+def become(command: list[str], env: dict[str, str], log: int, tell_start_time: int) -> None:
+    """The clock starts last, since the fork and the search of PATH take milliseconds."""
+    try:
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        for number in (*IGNORED_BY_PYTHON, *STOP_SIGNALS):
+            signal.signal(number, signal.SIG_DFL)
+        folders = [] if os.sep in command[0] else os.get_exec_path(env)
+        places = (os.path.join(folder, command[0]) for folder in folders)
+        found = (one for one in places if os.path.isfile(one) and os.access(one, os.X_OK))
+        program = next(found, command[0])
+        os.write(tell_start_time, repr(time.monotonic()).encode())
+        os.execve(program, command, env)
+    except OSError as error:
+        hint = "Is it built for this machine, or a script with a valid #! line?"
+        os.write(log, os.fsencode(f"Could not start {command[0]}: {error.strerror}. {hint}\n"))
+    finally:
+        os._exit(127)
+
+
 class Tree:
     """The workload and all that it starts."""
 
@@ -79,20 +99,13 @@ class Tree:
 
     def start(self, command: list[str], env: dict[str, str], output: str) -> None:
         log = os.open(output, os.O_WRONLY | os.O_APPEND)
-        os.environ["PATH"] = env.get("PATH", os.defpath)
-        self.started = time.monotonic()
-        try:
-            self.pid = os.posix_spawnp(
-                command[0],
-                command,
-                env,
-                file_actions=[(os.POSIX_SPAWN_DUP2, log, 1), (os.POSIX_SPAWN_DUP2, log, 2)],
-                setsigdef=IGNORED_BY_PYTHON,
-            )
-        except OSError as error:
-            hint = "Is it built for this machine, or a script with a valid #! line?"
-            os.write(log, os.fsencode(f"Could not start {command[0]}: {error.strerror}. {hint}\n"))
-            self.note_exit(127, 0)
+        start_time, tell_start_time = os.pipe()
+        # ncu before 2023.2, as in JetPack 5, does not follow posix_spawn.
+        self.pid = os.fork()
+        if not self.pid:
+            become(command, env, log, tell_start_time)
+        os.close(tell_start_time)
+        self.started = float(os.read(start_time, 64) or time.monotonic())
 
     def note_exit(self, code: int, peak_kilobytes: int) -> None:
         wall_time = time.monotonic() - self.started

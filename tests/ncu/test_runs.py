@@ -97,7 +97,9 @@ def test_a_step_smaller_than_the_timed_ones_is_scaled_to_them(rig):
     assert "step_scaled" in [one.code for one in result.findings]
 
 
-def test_ncu_attaches_to_the_workload_and_gets_the_drivers_marks(rig):
+@pytest.mark.parametrize("version", ["2026.1", "2023.1"])  # the older follows only a plain fork
+def test_ncu_attaches_to_the_workload_and_gets_the_drivers_marks(rig, installed_nsight, version):
+    rig.ncu = installed_nsight("ncu", version)
     program = (
         "from runner.drivers.nvtx import Nvtx; n = Nvtx(); print(n.start('a') != n.start('b'));"
         "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)"
