@@ -1,6 +1,5 @@
 """Helpers that test modules import."""
 
-import asyncio
 import glob
 import os
 import re
@@ -14,6 +13,8 @@ import psutil
 import pytest
 
 from runner.cache import build_once, cache_root
+from runner.errors import RunnerError
+from runner.platforms.conda import install_package
 from runner.record.folder import RunFolder
 
 ROOT = Path(__file__).parent.parent
@@ -35,17 +36,10 @@ def corpus(relative):
 
 def conda_package(spec):
     """Its folder in the runner's cache."""
-    from rattler import VirtualPackage, install, solve
-
     folder = cache_root() / "tests" / "-".join(re.findall(r"[\w.]*\w", spec))
-
-    async def download():
-        records = await solve(["conda-forge"], [spec], virtual_packages=VirtualPackage.detect())
-        await install(records, folder, show_progress=False)
-
     try:
-        build_once(folder, lambda: asyncio.run(download()))
-    except Exception as error:
+        build_once(folder, lambda: install_package(spec, folder, "skip this test"))
+    except RunnerError as error:
         skip_without(f"conda-forge's {spec} ({error})")
     return folder
 

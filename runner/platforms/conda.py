@@ -37,15 +37,15 @@ def install_package(spec: str, folder: Path, instead: str, for_any: str | None =
 
     async def download() -> None:
         if for_any:
-            subdir = rattler.Platform(SUBDIRS[for_any])
+            subdir = rattler.Subdir(SUBDIRS[for_any])
             glibc = rattler.PackageName("__glibc"), rattler.Version(OLDEST_GLIBC)
             system = [rattler.GenericVirtualPackage(*glibc, rattler.BuildString("0"))]
         else:
-            subdir = rattler.Platform.current()
+            subdir = rattler.Subdir.current()
             # Nothing installed here needs a driver, so its version must not narrow the choice.
             detected = rattler.VirtualPackage.detect()
             system = [one.into_generic() for one in detected if "cuda" not in str(one).lower()]
-        platforms = [subdir, rattler.Platform("noarch")]
+        platforms = [subdir, rattler.Subdir("noarch")]
         records = await rattler.solve(
             ["conda-forge"], [spec], platforms=platforms, virtual_packages=system
         )
