@@ -28,6 +28,7 @@ from runner.secrets import Secrets
 from runner.sweeps import listing
 from runner.sweeps.tally import Tally
 
+DESTINATIONS = {"tracking.enabled", "tracking.uri", "tracking.experiment", "s3.uri"}
 BUILT_IN = "hydra._internal.core_plugins."
 
 
@@ -97,6 +98,9 @@ class Session:
         typed = self.invocation.composer.parse(self.invocation.overrides)
         fixed = {key_of(one.input_line or "") for one in typed if not one.is_sweep_override()}
         swept = {key_of(word) for word in batch[0]} - fixed
+        if varied := swept & DESTINATIONS:
+            cause = f"A sweep is published to one place, so {min(varied)} cannot vary."
+            raise UsageError(cause, "Give it one value, or run a sweep for each.")
         first = len(self.sweep.jobs)
         self.requests.chosen |= dict(enumerate(batch, start=first))
         self.sweep.jobs += [

@@ -195,6 +195,12 @@ def test_a_sweep_past_the_limit_is_refused(tmp_path):
     assert "over 10,000 jobs" in done.stderr
 
 
+def test_a_sweep_over_where_it_is_published_is_refused(tmp_path):
+    done = run_runner("-m", "tracking.experiment=a,b", "--", "true", cwd=tmp_path)
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert "tracking.experiment cannot vary" in done.stderr
+
+
 @given(st.text())
 def test_any_value_gives_a_safe_short_folder_name(value):
     job = describe_job(7, [f"workload.x={value}"], {"workload.x"}, Secrets({}, [], {}))
