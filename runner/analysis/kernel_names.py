@@ -9,6 +9,8 @@ from typing import Literal
 Verdict = Literal["yes", "no", "unknown"]
 
 LONGEST_SHORT_NAME = 100
+# Some patterns take quadratic time in one long word.
+MOST_CHARACTERS_READ = 16_000
 # Functions that only run a template argument, which therefore names the work.
 WRAPPERS = (
     r"[Kk]ernel2?|device_kernel|\w*elementwise\w*kernel\w*|reduce_kernel"
@@ -172,7 +174,7 @@ def uses_tensor_cores(full: str) -> Verdict:
 
 def _without_parameters(full: str) -> str:
     """The qualified function and its template arguments."""
-    name = re.sub(r"(<unnamed>|\(anonymous namespace\))::", "", full.strip())
+    name = re.sub(r"(<unnamed>|\(anonymous namespace\))::", "", full[:MOST_CHARACTERS_READ].strip())
     name = re.sub(r"^(void|std::enable_if<.*?>::type) ", "", name)
     depth = 0
     for bracket in re.finditer(r"[<>(]", name):
