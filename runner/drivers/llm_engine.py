@@ -67,6 +67,15 @@ def end_process(failure: Failure) -> NoReturn:
     os._exit(1)
 
 
+def end_with_error(error: BaseException) -> NoReturn:
+    traceback.print_exception(type(error), error, error.__traceback__)
+    lines = [line for line in str(error).splitlines() if len(line) < 1000]
+    # An older TVM puts its C++ stack before the cause.
+    message = "\n".join([f"The engine raised {type(error).__name__}:", *lines[-6:]])
+    fix = "Check that the model's files are whole, and that this engine supports it."
+    end_process(Failure("engine_failed", message, fix))
+
+
 @contextmanager
 def reporting_failure() -> Iterator[None]:
     try:
@@ -74,8 +83,4 @@ def reporting_failure() -> Iterator[None]:
     except Failure as failure:
         end_process(failure)
     except Exception as error:
-        traceback.print_exc()
-        lines = [line for line in str(error).splitlines() if len(line) < 1000]
-        message = "\n".join([f"The engine raised {type(error).__name__}:", *lines[:6]])
-        fix = "Check that the model's files are whole, and that this engine supports it."
-        end_process(Failure("engine_failed", message, fix))
+        end_with_error(error)

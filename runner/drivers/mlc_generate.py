@@ -12,7 +12,16 @@ from typing import Any, Callable
 
 from . import llm_prompts
 from .events import Events
-from .llm_engine import Engine, Failure, OnToken, Prompt, Reply, is_chat, reporting_failure
+from .llm_engine import (
+    Engine,
+    Failure,
+    OnToken,
+    Prompt,
+    Reply,
+    end_with_error,
+    is_chat,
+    reporting_failure,
+)
 from .llm_loop import Loop, report_loaded
 
 # With under ten free pages of 16 tokens for each request, the engine evicts one and prefills it
@@ -26,6 +35,7 @@ class MlcEngine(Engine):
 
     def __init__(self, model: dict[str, Any], device: str, concurrency: int) -> None:
         import mlc_llm
+        import tvm
         from mlc_llm.serve import EngineConfig
 
         config = EngineConfig(
@@ -36,7 +46,8 @@ class MlcEngine(Engine):
         self.event_loop = asyncio.new_event_loop() if concurrency > 1 else None
         self.engine = (mlc_llm.AsyncMLCEngine if self.event_loop else mlc_llm.MLCEngine)(
             model["folder"],
-            device=device,
+            # Given a name, it starts another Python to look for the device, which takes seconds.
+            device=tvm.device(device),
             model_lib=model["library"],
             mode="server" if self.event_loop else "interactive",
             engine_config=config,
@@ -167,15 +178,20 @@ class ChatModule(Engine):
 
 
 def main(settings: dict[str, Any], events: Events) -> None:
+    # The engine loads and generates in a thread, and its caller waits for a dead one for ever.
+    threading.excepthook = lambda dead: end_with_error(dead.exc_value or dead.exc_type())
     with reporting_failure():
         with open(settings["model"]) as file:
             model = json.load(file)
-        importlib.import_module(model["package"])
-        started = time.monotonic()
+        devices = importlib.import_module(f"{model['package']}.support.auto_device")
         engine: MlcEngine | ChatModule
         if model["api"] == "MLCEngine":
+            started = time.monotonic()
             engine = MlcEngine(model, settings["device"], settings["concurrency"])
         else:
+            # It takes only a name, and remembers this search, which is no part of loading.
+            devices.detect_device(settings["device"])
+            started = time.monotonic()
             engine = ChatModule(model, settings["device"], settings)
         report_loaded(events, started, engine.facts())
         Loop(engine, settings, events).run()

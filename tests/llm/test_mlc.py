@@ -45,6 +45,8 @@ def test_each_generation_converts_compiles_and_measures(mlc, tmp_path, python38,
     assert ran.commands == (["build"] if generation == "0.1.0" else in_steps)
     old = generation in ("0.1.0", "0.1.1")
     assert ran.provenance["mlc.api"] == ("ChatModule" if old else "MLCEngine")
+    # MLC's search for a device takes seconds, and only ChatModule cannot do without it.
+    assert sum("searched_for" in call for call in ran.calls) == old
     assert ran.provenance["python.version"].startswith("3.8.")
     assert (ran.metrics["llm/prompt_tokens"], ran.metrics["llm/output_tokens"]) == (24, 16)
     assert ran.metrics["llm/ttft_s"] >= 0.02
@@ -140,6 +142,21 @@ def test_an_engines_own_error_is_explained(mlc, tmp_path):
     stand_in.mlc_model(tmp_path / "model")
     ran = mlc("workload.model=model", "workload.model_lib=lib.so", exit_code=1)
     assert "Traceback" not in ran.found["engine_failed"]["message"]
+
+
+def test_an_error_in_the_engines_thread_ends_the_run(mlc, tmp_path):
+    stand_in.mlc_model(tmp_path / "model")
+    (tmp_path / "lib.so").touch()
+    compiled = ("workload.model=model", "workload.model_lib=lib.so")
+    ran = mlc(*compiled, replay="bad_weights", exit_code=1)
+    assert "corrupted parameter shard" in ran.found["engine_failed"]["message"]
+    ran = mlc(*compiled, "workload.concurrency=2", exit_code=1)
+    assert "lower workload.concurrency" in ran.found["library_too_small"]["fix"]
+
+
+def test_a_compiler_error_is_shown(mlc):
+    ran = mlc(replay="compiler_error", exit_code=1)
+    assert "not well-formed" in ran.found["mlc_build_failed"]["message"]
 
 
 def test_a_dry_run_builds_nothing(mlc, tmp_path):

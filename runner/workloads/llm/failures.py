@@ -23,6 +23,12 @@ CRASHES = (
         "Shorten the prompt to fit the model's context.",
     ),
     (
+        r"storage allocation failure",
+        "library_too_small",
+        "workload.model_lib was compiled for fewer requests at once: lower workload.concurrency, "
+        "or leave it out to have the model compiled.",
+    ),
+    (
         r"Device is not found on your local environment",
         "no_gpu",
         "Install MLC's build for this CUDA, or set workload.device=cpu.",

@@ -131,7 +131,7 @@ class Builder:
             return
         said = tail(done.stderr or done.stdout)
         fix = "Check that this MLC supports the model, workload.quantization and .conv_template."
-        if done.returncode == -9:
+        if done.returncode in (-9, 128 + 9):  # the second is from a container
             fix = "It was killed, most likely for lack of memory: add swap, or use a smaller model."
         elif "nvcc" in said:
             fix = "Install the CUDA toolkit and put nvcc on PATH, or set workload.model_lib."

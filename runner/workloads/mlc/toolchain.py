@@ -53,7 +53,9 @@ class Toolchain:
         self, arguments: list[str], cwd: Path | None = None, timeout: float | None = None
     ) -> CompletedProcess[str]:
         """Every helper process starts here: the trial import, conversion and compilation."""
-        return self.site.run([self.python, *arguments], cwd, timeout)
+        # Without this, TVM prints a note in place of a compiler error.
+        site = replace(self.site, variables=self.site.variables | {"TVM_BACKTRACE": "1"})
+        return site.run([self.python, *arguments], cwd, timeout)
 
     def for_building(self) -> "Toolchain":
         """With platform.prepare_image, the image's; only the same pair can load what it builds."""

@@ -5,6 +5,8 @@ from dataclasses import asdict, make_dataclass
 
 import tvm
 
+from .support.auto_device import detect_device
+
 # As in the corpus's captures of "Say hi.".
 TEMPLATE_TOKENS, END_OF_TEXT_AFTER = 37, 9
 
@@ -24,7 +26,8 @@ ChatConfig = _config(
 
 class ChatModule:
     def __init__(self, model, device="auto", chat_config=None, model_lib_path=None):
-        stored = tvm.load(model, device, model_lib_path)
+        detect_device(device)
+        stored = tvm.load(model, model_lib_path)
         assert tvm.GENERATION != "0.1.0" or isinstance(stored["conv_template"], str)
         tvm.note(engine="ChatModule", device=device, **asdict(chat_config))
         self.config = chat_config

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -32,6 +33,11 @@ def main():
     given = parser.parse_args()
     tvm.note(command=given.command, arguments=sys.argv[2:])
     if given.command == "compile":
+        if os.environ.get("MLC_STAND_IN_REPLAY") == "compiler_error":
+            if os.environ.get("TVM_BACKTRACE") != "1":
+                print("note: run with `TVM_BACKTRACE=1` environment variable")
+                sys.exit(1)
+            sys.exit("tvm.error.DiagnosticError: error: Program is not well-formed.")
         (given.model / "mlc-chat-config.json").read_text()
         sizes = dict(one.split("=") for one in given.overrides.split(";") if one)
         assert sizes.keys() <= OVERRIDES and given.output.suffix == ".so"

@@ -11,6 +11,8 @@ from types import SimpleNamespace
 
 import tvm
 
+from .support.auto_device import detect_device
+
 TEMPLATE_TOKENS = 37
 FREE_TOKENS_NEEDED = 160
 RESOLVED = json.loads((tvm.CORPUS / "engine_config_resolved.json").read_text())
@@ -22,6 +24,21 @@ EngineConfig = make_dataclass(
     [(name, object, default) for name, default in DEFAULTS.items()],
     namespace={"asjson": lambda self: json.dumps(asdict(self))},
 )
+
+
+# As a real engine gave them.
+BAD_WEIGHTS = "Check failed: (19912320 vs. 1000) : Encountered an corrupted parameter shard."
+BATCH_TOO_LARGE = "Check failed: storage allocation failure, attempted to allocate 4608 at offset 0"
+
+
+def _die_in_the_background(message):
+    """The engine's thread ends with a traceback, and its caller goes on waiting."""
+
+    def fail():
+        raise RuntimeError(message)
+
+    threading.Thread(target=fail).start()
+    threading.Event().wait()
 
 
 class BadRequestError(ValueError):
@@ -49,10 +66,14 @@ class _Engine:
         engine_config=None,
         enable_tracing=False,
     ):
-        stored = tvm.load(model, device, model_lib)
+        device = (detect_device(device) if isinstance(device, str) else device).name
+        stored = tvm.load(model, model_lib)
+        if os.environ.get("MLC_STAND_IN_REPLAY") == "bad_weights":
+            _die_in_the_background(BAD_WEIGHTS)
         assert mode in ("local", "interactive", "server")
         config = self.engine_config = engine_config or EngineConfig()
         tvm.note(**{**asdict(config), "engine": type(self).__name__, "device": device})
+        self.batch_size = stored.get("max_batch_size", stored["model_config"]["max_batch_size"])
         self.context = config.max_single_sequence_length or stored["context_window_size"]
         config.max_total_sequence_length = config.max_total_sequence_length or self.context
         config.prefill_chunk_size = config.prefill_chunk_size or stored["prefill_chunk_size"]
@@ -103,6 +124,8 @@ class _Engine:
             raise BadRequestError(stored["exception"]["str"])
         count = min(max_tokens, self.context - len(tokens))
         self.running += 1
+        if self.running > self.batch_size:
+            _die_in_the_background(BATCH_TOO_LARGE)
         needed = self.running * (len(tokens) + count + FREE_TOKENS_NEEDED)
         if needed > self.engine_config.max_total_sequence_length:
             replay = "completions_kv_cache_thrash"

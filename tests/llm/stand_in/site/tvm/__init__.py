@@ -18,6 +18,10 @@ def cuda(index=0):
     return SimpleNamespace(exist=SETTINGS["cuda"])
 
 
+def device(name):
+    return SimpleNamespace(name=name)
+
+
 def note(**call):
     if "MLC_STAND_IN_CALLS" in os.environ:
         with open(os.environ["MLC_STAND_IN_CALLS"], "a") as file:
@@ -29,10 +33,8 @@ def captured_error(name):
     return {"ValueError": ValueError, "FileNotFoundError": FileNotFoundError}[kind](text)
 
 
-def load(model, device, library):
+def load(model, library):
     """The model's config, limited by what the library was compiled for."""
-    if device == "cuda" and not cuda().exist:
-        raise captured_error("no_cuda_device.txt")
     if not (Path(model) / "mlc-chat-config.json").exists():
         raise captured_error("unconverted_model.txt")
     if not (library and Path(library).is_file()):
