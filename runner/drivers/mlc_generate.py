@@ -35,7 +35,6 @@ class MlcEngine(Engine):
 
     def __init__(self, model: dict[str, Any], device: str, concurrency: int) -> None:
         import mlc_llm
-        import tvm
         from mlc_llm.serve import EngineConfig
 
         config = EngineConfig(
@@ -47,7 +46,7 @@ class MlcEngine(Engine):
         self.engine = (mlc_llm.AsyncMLCEngine if self.event_loop else mlc_llm.MLCEngine)(
             model["folder"],
             # Given a name, it starts another Python to look for the device, which takes seconds.
-            device=tvm.device(device),
+            device=importlib.import_module("tvm").device(device),
             model_lib=model["library"],
             mode="server" if self.event_loop else "interactive",
             engine_config=config,

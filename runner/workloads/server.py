@@ -87,7 +87,7 @@ class Server(LanguageModel):
                 "opened it.",
                 "Use profiler=nsys, or load the model with workload=mlc or workload=transformers.",
             )
-        path = urlsplit(self.url or "").path.rstrip("/")
+        path = re.sub(r"(/chat)?/completions$", "", urlsplit(self.url or "").path.rstrip("/"))
         names_the_api = not path or path.endswith("/v1")
         base = path if path.endswith("/v1") else "/v1"
         settings = {

@@ -96,6 +96,21 @@ def test_what_a_server_makes_unmeasurable_is_absent(paced, fault, code, absent):
     assert "llm/prefill_tokens_per_s" not in ran.metrics
 
 
+@pytest.mark.parametrize("rounds", [1, 2])
+def test_overhead_needs_a_profile_of_the_prompts_that_were_timed(paced, tmp_path, nsys, rounds):
+    (tmp_path / "unequal.txt").write_text("Say hi.\n" + "hello " * 300)
+    words = ["workload.prompts=unequal.txt", "workload.output_tokens=2", "repeats=1"]
+    ran = paced(*words, f"workload.profile_steps={rounds}", f"profiler.path={nsys}")
+    assert ("profile/overhead_ratio" in ran.metrics) == (rounds == 2)
+
+
+def test_one_token_from_an_endpoints_url_is_judged_by_its_time(paced, port):
+    url = f"workload.url=http://127.0.0.1:{port}/v1/chat/completions"
+    ran = paced(url, "workload.ready_timeout=10", "workload.output_tokens=1")
+    assert ran.primary_metric == "llm/ttft_s"
+    assert ran.metrics["llm/ttft_s"] >= 0.05
+
+
 def test_a_server_that_misses_a_signal_gets_another(paced):
     ran = paced("workload.output_tokens=2", server=["--fault=misses_a_signal"])
     assert ran.metrics["process/wall_time_s"] < 20

@@ -55,6 +55,8 @@ class LanguageModel(Workload):
     def __post_init__(self) -> None:
         if self.prompts is None and self.prompt_tokens is None:
             self.prompt_tokens = DEFAULT_PROMPT_TOKENS
+        if self.output_tokens == 1:
+            vars(self).update(primary_metric="llm/ttft_s")
 
     @property
     def at_once(self) -> int:
@@ -138,6 +140,9 @@ class LanguageModel(Workload):
         else:
             analysis = self.measurements(events)
             analysis.metrics["llm/load_time_s"] = events["load"][0]["time_s"]
+            if finished.window and self._differs_from_timed(finished.window):
+                # Its ratio to the timed one would be taken for the profiler's overhead.
+                analysis.metrics.pop("llm/request_time_s", None)
             for memory in events.get("gpu_memory", []):
                 analysis.metrics["llm/peak_gpu_memory_bytes"] = memory["peak_bytes"]
             if "request" in events:
@@ -146,6 +151,10 @@ class LanguageModel(Workload):
         for environment in events.get("environment", []):
             analysis.provenance |= environment
         return analysis
+
+    def _differs_from_timed(self, window: Window) -> bool:
+        """A profile may hold shorter replies, or only the first of the user's prompts."""
+        return bool(window.output_tokens) or len(self.chats) > self.steps(window) * self.at_once
 
     def measurements(self, events: dict[str, list[dict[str, Any]]]) -> Analysis:
         return figures.analyse(events["request"], events["window"][0])
