@@ -55,7 +55,8 @@ def from_environment(
             beaten += [PREFIX + name] if values[name] else []
         elif value := values[name] or default:
             applied.append(f"{key}={_in_hydras_syntax(key, value)}")
-    message = f"{PREFIX}{SWITCH} is set, so this run has {' '.join(applied) or 'no more settings'}."
+    effect = f"so this run has {' '.join(applied)}" if applied else "but changed nothing"
+    message = f"{PREFIX}{SWITCH} is set, {effect}."
     if beaten:
         message += f" The command line overrode {', '.join(beaten)}."
     fix = f"Set these keys on the command line to override them, or unset {PREFIX}{SWITCH}."

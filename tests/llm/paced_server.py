@@ -52,7 +52,7 @@ class Handler(BaseHTTPRequestHandler):
         is_chat = "messages" in body
         text = body["messages"][-1]["content"] if is_chat else body["prompt"]
         text = text if isinstance(text, str) else text[0]
-        print("prompt:", text[:60], flush=True)
+        os.write(1, f"prompt: {text[:60]}\n".encode())  # whole, though threads write at once
         if is_chat:
             self.send({"choices": [{"index": 0, "delta": {"role": "assistant", "content": ""}}]})
         count = body.get("max_tokens") or body["max_completion_tokens"]

@@ -36,6 +36,7 @@ def test_the_command_line_wins():
     assert "overrode LMI_DEBUG_NSYS_PROFILE_DELAY" in finding.message
     upload = "s3.uri='s3://my-bucket/debug-reports/'"
     assert from_environment(given, ["profiler=none"])[0] == [upload]
+    assert "changed nothing" in from_environment(variables(), ["profiler=none"])[1][0].message
     whole = from_environment(given, ["profiler.whole=true"])[0]
     assert whole == ["profiler=nsys", DEFAULT_TRACE, upload]
 

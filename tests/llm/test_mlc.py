@@ -150,6 +150,8 @@ def test_an_error_in_the_engines_thread_ends_the_run(mlc, tmp_path):
     compiled = ("workload.model=model", "workload.model_lib=lib.so")
     ran = mlc(*compiled, replay="bad_weights", exit_code=1)
     assert "corrupted parameter shard" in ran.found["engine_failed"]["message"]
+    ran = mlc(*compiled, replay="other_library", exit_code=1)
+    assert "compiled from this model" in ran.found["bad_model"]["fix"]
     ran = mlc(*compiled, "workload.concurrency=2", exit_code=1)
     assert "lower workload.concurrency" in ran.found["library_too_small"]["fix"]
 

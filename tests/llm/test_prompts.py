@@ -49,6 +49,7 @@ def test_any_text_survives_json_lines(tmp_path_factory, texts):
         ("a.jsonl", b'"a"\n"b"\n{"text": \n', "Line 3 of .* is not valid JSON"),
         ("a.json", b'["a", {"id": 1}]', "Entry 2 of .* holds no prompt"),
         ("a.json", b"[" * 100_000, "nested too deeply"),
+        ("a.jsonl", b'{"messages": [{"role": "user", "content": ""}]}', "no message to answer"),
         ("a.csv", b"prompt\nhi\n", "cannot be read from a .csv"),
     ],
     ids=lambda value: str(value)[:20],

@@ -23,6 +23,12 @@ CRASHES = (
         "Shorten the prompt to fit the model's context.",
     ),
     (
+        r"Cannot find parameter in cache|Failed to load dynamic shared library",
+        "bad_model",
+        "workload.model_lib must be compiled from this model and quantization, for this machine. "
+        "Leave it out to have that done.",
+    ),
+    (
         r"storage allocation failure",
         "library_too_small",
         "workload.model_lib was compiled for fewer requests at once: lower workload.concurrency, "

@@ -80,7 +80,7 @@ def _as_chat(entry: Any, place: str) -> Messages:
     # A data set's conversation ends with the answer, which the model is to write.
     while chat and chat[-1]["role"] == "assistant":
         chat.pop()
-    if not chat:
+    if not any(one["content"].strip() for one in chat):
         raise UsageError(f"{place} holds no message to answer.", FORMS)
     return chat
 

@@ -4,7 +4,7 @@ It has the signatures and command lines of five real releases, behaves as corpus
 real engine to, and answers with the chunks captured there. Its speed means nothing. Variables:
 
 MLC_STAND_IN_REPLAY  a capture in corpus/mlc/requests to answer every request with; or
-                     "stall", "bad_weights" or "compiler_error"
+                     "stall", "bad_weights", "other_library" or "compiler_error"
 MLC_STAND_IN_CALLS   a file that gets a JSON line for each command and each engine made
 """
 

@@ -27,7 +27,10 @@ EngineConfig = make_dataclass(
 
 
 # As a real engine gave them.
-BAD_WEIGHTS = "Check failed: (19912320 vs. 1000) : Encountered an corrupted parameter shard."
+LOAD_ERRORS = {
+    "bad_weights": "Check failed: (19912320 vs. 1000) : Encountered an corrupted parameter shard.",
+    "other_library": "Cannot find parameter in cache: model.embed_tokens.weight",
+}
 BATCH_TOO_LARGE = "Check failed: storage allocation failure, attempted to allocate 4608 at offset 0"
 
 
@@ -68,8 +71,8 @@ class _Engine:
     ):
         device = (detect_device(device) if isinstance(device, str) else device).name
         stored = tvm.load(model, model_lib)
-        if os.environ.get("MLC_STAND_IN_REPLAY") == "bad_weights":
-            _die_in_the_background(BAD_WEIGHTS)
+        if error := LOAD_ERRORS.get(os.environ.get("MLC_STAND_IN_REPLAY")):
+            _die_in_the_background(error)
         assert mode in ("local", "interactive", "server")
         config = self.engine_config = engine_config or EngineConfig()
         tvm.note(**{**asdict(config), "engine": type(self).__name__, "device": device})
