@@ -48,15 +48,20 @@ def from_environment(
     for word in overrides:
         if any(choice in word.lower() for choice in OWN_WINDOW):
             decided = {"profiler.delay": word, "profiler.duration": word} | decided
+    if "profiler.path" in decided:
+        decided["profiler.version"] = decided["profiler.path"]
     applied = [] if "profiler" in decided else [profiler]
-    beaten = []
+    beaten, replaced = [], ""
     for name, (key, default, *_) in SETTINGS.items():
         if key in decided or (key.startswith("profiler.") and not with_nsys):
             beaten += [PREFIX + name] if values[name] else []
         elif value := values[name] or default:
+            if key == "profiler.version" and (older := _instead_of(_release(value))):
+                replaced = f" nsys {value} cannot be installed, but opens the reports of {older}."
+                value = older
             applied.append(f"{key}={_in_hydras_syntax(key, value)}")
     effect = f"so this run has {' '.join(applied)}" if applied else "but changed nothing"
-    message = f"{PREFIX}{SWITCH} is set, {effect}."
+    message = f"{PREFIX}{SWITCH} is set, {effect}.{replaced}"
     if beaten:
         message += f" The command line overrode {', '.join(beaten)}."
     fix = f"Set these keys on the command line to override them, or unset {PREFIX}{SWITCH}."
@@ -77,12 +82,28 @@ def _validate(values: dict[str, str]) -> None:
             raise UsageError(f"{PREFIX}{name} cannot be {values[name]!r}.", f"Give {wanted}.")
 
 
+def _release(version: str) -> str:
+    """NVIDIA's file names add a build number, as in 2024.6.1.90-3490548."""
+    return ".".join(version.partition("-")[0].split(".")[:3])
+
+
+def _instead_of(version: str) -> str | None:
+    """The newest earlier release, if that one is neither on this machine nor to be installed."""
+    from runner.platforms.machine import dotted, parse_version
+    from runner.profilers.nsight import on_this_machine, releases
+
+    wanted, offered = parse_version(version), [release.version for release in releases()]
+    known = offered + [tool.version for tool in on_this_machine("nsys")]
+    if any(one[: len(wanted)] == wanted for one in known):
+        return None
+    return next((dotted(one) for one in offered if one < wanted), None)
+
+
 def _in_hydras_syntax(key: str, value: str) -> str:
     if key == "profiler.trace":
         return f"[{value}]"
     if key == "profiler.duration" and not int(value):
         return "null"  # nsys takes 0 as no limit
     if key == "profiler.version":
-        # NVIDIA's file names add a build number, as in 2024.6.1.90-3490548.
-        return f"'{'.'.join(value.partition('-')[0].split('.')[:3])}'"
+        return f"'{_release(value)}'"
     return f"'{value}'" if key == "s3.uri" else str(int(value))

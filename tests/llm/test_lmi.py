@@ -46,6 +46,15 @@ def test_a_version_may_have_nvidias_build_number():
     assert "profiler.version='2025.3.1'" in applied
 
 
+def test_the_guides_version_becomes_the_newest_whose_reports_it_opens(monkeypatch):
+    monkeypatch.setattr("runner.profilers.nsight.on_this_machine", lambda _: [])
+    given = variables(NSIGHT_VERSION="2024.6.1")
+    applied, (finding,) = from_environment(given, [])
+    assert "profiler.version='2024.3.2'" in applied
+    assert "nsys 2024.6.1 cannot be installed" in finding.message
+    assert "overrode" in from_environment(given, ["profiler.path=nsys"])[1][0].message
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [
