@@ -83,6 +83,8 @@ class Nsys(Profiler):
         own_range = {"-c", "--capture-range"}.intersection(self.given_options)
         windowed = workload.step_metric and not (self.whole or self.by_the_clock or own_range)
         profile = NsysProfile(self, tool, site, Window() if windowed else None)
+        traces_marks = "nvtx" in comma_separated(self.trace)
+        profile.may_miss_steps = bool(workload.step_metric) and traces_marks and self.by_the_clock
         if tool.path.exists():
             profile.prepare()
         return profile
@@ -96,6 +98,7 @@ class NsysProfile(Profile):
         self.installs = [tool.install] if tool.install else []
         self.captures = [Capture("nsys", window)]
         self.tools = [tool]
+        self.may_miss_steps = False
         samples = {"-s", "--sample", "--cpuctxsw"}.intersection(config.given_options)
         # On Tegra, CUPTI traces only for root.
         self.needs_admin = bool(config.gpu_metrics or samples or site.machine.board)
@@ -225,4 +228,6 @@ class NsysProfile(Profile):
         files = [folder.path / report.path for report in reports]
         analysis = analyze_reports(files, [self.tool.path], context)
         analysis.findings += nsys_failures.check_steps(analysis, context.steps)
+        if self.may_miss_steps and not analysis.metrics.get("profile/steps"):
+            analysis.findings.append(nsys_failures.MISSED_THE_STEPS)
         return analysis

@@ -11,6 +11,13 @@ from runner.record.result import Analysis, Finding, Report
 from runner.record.units import show
 
 ANOTHER_NSYS = "Try another nsys, with profiler.version or profiler.path."
+MISSED_THE_STEPS = Finding(
+    "steps_not_captured",
+    "warning",
+    "No measured step or request lies within the delay and duration, so the profile shows "
+    "something else, such as start-up.",
+    "Leave out profiler.delay and profiler.duration to capture exactly the steady steps.",
+)
 # A line of nsys's output, then the finding's code and its fix.
 MESSAGES = (
     (

@@ -34,6 +34,11 @@ def ranges_by_nvidia(nsys, report, tmp_path):
     return {row["Range"].lstrip(":"): int(row["Instances"]) for row in rows}
 
 
+def test_a_duration_that_ends_during_start_up_is_named(tmp_path, python, nsys):
+    run_runner(*SHORT, "repeats=0", f"profiler.path={nsys}", "profiler.duration=1", cwd=tmp_path)
+    assert "steps_not_captured" in codes(only_run(tmp_path).read_result())
+
+
 def test_the_readmes_first_command(tmp_path):
     done = run_runner("workload=deepmd", "profiler=nsys", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr

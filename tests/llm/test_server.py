@@ -149,5 +149,8 @@ def test_the_load_outlasts_a_delay_and_is_cut_off_by_a_duration(paced, nsys):
     ran = paced(*SHORT, f"profiler.path={nsys}", "workload.requests=1000", env=env)
     assert {"prefill", "decode"} <= ranges(ran).keys()
     assert "LMI_DEBUG_NSYS_ENABLED is set" in ran.said
+    assert "steps_not_captured" not in ran.found
+    ran = paced(f"profiler.path={nsys}", "workload.client='sleep 600'", env=env)
+    assert "steps_not_captured" not in ran.found
     ran = paced(*SHORT, f"profiler.path={nsys}", "profiler.delay=3", "workload.requests=1")
     assert {"runner_window", "prefill", "decode"} <= ranges(ran).keys()
