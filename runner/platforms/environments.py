@@ -54,6 +54,11 @@ def importable(python: Path, modules: list[str], site: Site) -> set[str]:
     return set(answer.stdout.split()) & set(modules)
 
 
+def cannot_import(python: Path, what: str) -> RunnerError:
+    fix = "Install it there, or leave out workload.python to use a pinned environment."
+    return RunnerError(f"{python} cannot import {what}.", fix, "missing_package")
+
+
 def pinned_environment(name: str, site: Site) -> Environment:
     """In a container, the image's own interpreter."""
     if site.container:

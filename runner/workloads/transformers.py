@@ -8,7 +8,12 @@ from typing import ClassVar
 from runner.config.section import Problem, one_of
 from runner.errors import RunnerError
 from runner.installs import Install
-from runner.platforms.environments import importable, pinned_environment, users_environment
+from runner.platforms.environments import (
+    cannot_import,
+    importable,
+    pinned_environment,
+    users_environment,
+)
 from runner.platforms.platform import Site
 from runner.record.folder import PassFolder, RunFolder, write_atomically
 from runner.workloads.base import Launch, Window
@@ -38,11 +43,7 @@ class Transformers(LanguageModel):
         else:
             self._environment = users_environment(self.python, site)
             if missing := set(MODULES) - importable(self._environment.python, MODULES, site):
-                raise RunnerError(
-                    f"{self._environment.python} cannot import {' or '.join(sorted(missing))}.",
-                    "Install it there, or leave out workload.python to use a pinned environment.",
-                    "missing_package",
-                )
+                raise cannot_import(self._environment.python, " or ".join(sorted(missing)))
         # Most processors emulate 16-bit arithmetic.
         self.dtype = self.dtype or ("auto" if site.on_gpu else "float32")
         return [*self._source.installs(), *filter(None, [self._environment.install])]

@@ -8,10 +8,11 @@ from statistics import fmean
 from typing import Any, ClassVar
 
 from runner.config.section import Problem, one_of, within
-from runner.errors import RunnerError, UsageError
+from runner.errors import UsageError
 from runner.installs import Install
 from runner.platforms.environments import (
     Environment,
+    cannot_import,
     importable,
     pinned_environment,
     users_environment,
@@ -103,11 +104,7 @@ class DeePMD(Stepped):
         usable = [backend for backend, module in wanted.items() if module in present]
         if "deepmd" not in present or not usable:
             missing = " or ".join(wanted.values()) if "deepmd" in present else "deepmd"
-            raise RunnerError(
-                f"{environment.python} cannot import {missing}.",
-                "Install it there, or leave out workload.python to use a pinned environment.",
-                "missing_package",
-            )
+            raise cannot_import(environment.python, missing)
         return usable[0]
 
     def referenced_paths(self) -> list[Path]:

@@ -8,9 +8,14 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from runner.config.section import Problem, within
-from runner.errors import RunnerError, UsageError
+from runner.errors import UsageError
 from runner.installs import Install
-from runner.platforms.environments import importable, pinned_environment, users_environment
+from runner.platforms.environments import (
+    cannot_import,
+    importable,
+    pinned_environment,
+    users_environment,
+)
 from runner.platforms.platform import Site
 from runner.provenance import digest
 from runner.record.folder import PassFolder, RunFolder
@@ -86,11 +91,7 @@ class Lammps(Stepped):
             users_environment(python, site) if python else pinned_environment("lammps", site)
         )
         if python and not importable(environment.python, ["lammps"], site):
-            raise RunnerError(
-                f"{environment.python} cannot import lammps.",
-                "Install LAMMPS's Python module there, or leave out workload.python.",
-                "missing_package",
-            )
+            raise cannot_import(environment.python, "lammps")
         self._python = environment.python
         installs = [environment.install] if environment.install else []
         self._folder = self._script.parent
