@@ -75,16 +75,12 @@ def upload(cwd: Path) -> None:
         commands = {
             "to S3": [*sync, "--no-mlflow", "--s3", f"s3://{BUCKET}"],
             "boto3's upload_file": [sys.executable, "-c", boto3],
-            "to S3, and to a server with its artifacts in S3": [
-                *sync,
-                "--s3",
-                f"s3://{BUCKET}",
-                "--uri",
-                server.uri,
-            ],
         }
-        for name, command in commands.items():
-            print(f"2 GB {name}: {time_command(command, cwd)}")
+        for name, timing in side_by_side(commands, 3, cwd).items():
+            print(f"2 GB {name}: {timing}")
+        # Once, since the server would keep the report from the first time.
+        both = [*sync, "--s3", f"s3://{BUCKET}", "--uri", server.uri]
+        print(f"2 GB to S3, and to a server with its artifacts in S3: {time_command(both, cwd)}")
     finally:
         s3.kill()
         server.kill()
