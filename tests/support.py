@@ -62,9 +62,9 @@ def run_runner(*arguments, cwd, env=None, timeout=900):
     return done
 
 
-def run_folders(cwd, outputs="outputs"):
+def run_folders(cwd):
     """Oldest first, without MLflow's copies."""
-    root = Path(cwd) / outputs
+    root = Path(cwd) / "outputs"
     found = glob.glob("**/result.json", root_dir=root, recursive=True)
     runs = [RunFolder((root / one).parent) for one in sorted(found) if "mlartifacts/" not in one]
     return [run for run in runs if run.config.is_file()]

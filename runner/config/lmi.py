@@ -56,7 +56,7 @@ def from_environment(
         if key in decided or (key.startswith("profiler.") and not with_nsys):
             beaten += [PREFIX + name] if values[name] else []
         elif value := values[name] or default:
-            if key == "profiler.version" and (older := _instead_of(_release(value))):
+            if key == "profiler.version" and (older := _instead_of(value)):
                 replaced = f" nsys {value} cannot be installed, but opens the reports of {older}."
                 value = older
             applied.append(f"{key}={_in_hydras_syntax(key, value)}")
@@ -88,15 +88,9 @@ def _release(version: str) -> str:
 
 
 def _instead_of(version: str) -> str | None:
-    """The newest earlier release, if that one is neither on this machine nor to be installed."""
-    from runner.platforms.machine import dotted, parse_version
-    from runner.profilers.nsight import on_this_machine, releases
+    from runner.profilers.nsight import earlier_nsys  # slow to import, and seldom needed
 
-    wanted, offered = parse_version(version), [release.version for release in releases()]
-    known = offered + [tool.version for tool in on_this_machine("nsys")]
-    if any(one[: len(wanted)] == wanted for one in known):
-        return None
-    return next((dotted(one) for one in offered if one < wanted), None)
+    return earlier_nsys(_release(version))
 
 
 def _in_hydras_syntax(key: str, value: str) -> str:

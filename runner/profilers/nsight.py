@@ -114,7 +114,7 @@ def choose(
 
     def is_wanted(candidate: Version) -> bool:
         if version:
-            return bool(wanted) and candidate[: len(wanted)] == wanted
+            return bool(wanted) and _is_of(wanted, candidate)
         return all(_knows(candidate, gpu.capability) for gpu in machine.gpus)
 
     if path:
@@ -145,6 +145,16 @@ def choose(
     return (for_driver[0] if for_driver else matching[-1]).tool(program)
 
 
+def earlier_nsys(version: str) -> str | None:
+    """The newest release before `version`, if that one is neither here nor to be installed."""
+    wanted, offered = parse_version(version), [release.version for release in releases()]
+    if any(_is_of(wanted, one) for one in offered):
+        return None
+    if any(_is_of(wanted, tool.version) for tool in on_this_machine("nsys")):
+        return None
+    return next((dotted(one) for one in offered if one < wanted), None)
+
+
 def folders(tool: Tool) -> list[Path]:
     """What a container needs of the host to run it. Nothing for a script that looks for others."""
     if tool.install:
@@ -165,7 +175,7 @@ def _jetpacks_own(program: Program, board: Board, wanted: Version) -> Tool:
     # Before JetPack 7, the build for Arm servers sees no Tegra GPU.
     places = places[:1] if program == "nsys" and board.l4t < (38,) else places
     found = filter(None, (_probe(Path(one)) for place in places for one in glob(place)))
-    tools = [tool for tool in found if tool.version[: len(wanted)] == wanted]
+    tools = [tool for tool in found if _is_of(wanted, tool.version)]
     if not tools:
         package = "nsight-systems" if program == "nsys" else "nsight-compute"
         package = f"{package}-{dotted(shipped)}" if shipped else "nvidia-jetpack"
@@ -177,6 +187,10 @@ def _jetpacks_own(program: Program, board: Board, wanted: Version) -> Tool:
             "nsight_missing",
         )
     return max(tools, key=lambda tool: (tool.version == shipped, tool.version))
+
+
+def _is_of(series: Version, version: Version) -> bool:
+    return version[: len(series)] == series
 
 
 def _knows(release: Version, capability: Version) -> bool:

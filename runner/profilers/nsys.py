@@ -80,25 +80,24 @@ class Nsys(Profiler):
                 "profiler.gpu_metrics needs a run on a GPU.", "Leave it out.", "no_gpu"
             )
         tool = nsight.choose("nsys", site.machine, self.path, self.version, bool(site.container))
-        own_range = {"-c", "--capture-range"}.intersection(self.given_options)
-        windowed = workload.step_metric and not (self.whole or self.by_the_clock or own_range)
-        profile = NsysProfile(self, tool, site, Window() if windowed else None)
-        traces_marks = "nvtx" in comma_separated(self.trace)
-        profile.may_miss_steps = bool(workload.step_metric) and traces_marks and self.by_the_clock
+        profile = NsysProfile(self, tool, site, marks_steps=bool(workload.step_metric))
         if tool.path.exists():
             profile.prepare()
         return profile
 
 
 class NsysProfile(Profile):
-    def __init__(self, config: Nsys, tool: nsight.Tool, site: Site, window: Window | None) -> None:
+    def __init__(self, config: Nsys, tool: nsight.Tool, site: Site, marks_steps: bool) -> None:
         self.config = config
         self.tool = tool
         self.site = site
         self.installs = [tool.install] if tool.install else []
-        self.captures = [Capture("nsys", window)]
+        own_range = {"-c", "--capture-range"}.intersection(config.given_options)
+        windowed = marks_steps and not (config.whole or config.by_the_clock or own_range)
+        self.captures = [Capture("nsys", Window() if windowed else None)]
         self.tools = [tool]
-        self.may_miss_steps = False
+        traces_marks = "nvtx" in comma_separated(config.trace)
+        self.may_miss_steps = marks_steps and traces_marks and config.by_the_clock
         samples = {"-s", "--sample", "--cpuctxsw"}.intersection(config.given_options)
         # On Tegra, CUPTI traces only for root.
         self.needs_admin = bool(config.gpu_metrics or samples or site.machine.board)
